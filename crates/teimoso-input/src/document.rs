@@ -1,0 +1,213 @@
+//! A TOML file, in whatever encoding it was saved, whose errors name the file and the line.
+
+use std::{
+    fmt,
+    fs::File,
+    io::Read,
+    path::{Path, PathBuf},
+};
+
+use serde::de::DeserializeOwned;
+use toml::{
+    Spanned,
+    de::{DeTable, DeValue, Deserializer},
+};
+
+use crate::nearest;
+
+const MAX_BYTES: u64 = 4 << 20;
+
+/// What is wrong with a file. It never quotes the line, which may hold a secret.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Error {
+    pub file: PathBuf,
+    pub line: Option<usize>,
+    /// The cause, then the remedy.
+    pub message: String,
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.line {
+            Some(line) => write!(f, "{}:{line}: {}", self.file.display(), self.message),
+            None => write!(f, "{}: {}", self.file.display(), self.message),
+        }
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// The text of a TOML file.
+pub struct Document {
+    file: PathBuf,
+    text: String,
+}
+
+impl fmt::Debug for Document {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Document").field("file", &self.file).finish_non_exhaustive()
+    }
+}
+
+impl Document {
+    /// Reads a file of at most 4 MiB.
+    pub fn open(file: impl AsRef<Path>) -> Result<Self, Error> {
+        let file = file.as_ref();
+        let error = |message| Error { file: file.to_owned(), line: None, message };
+        let mut bytes = Vec::new();
+        File::open(file)
+            .and_then(|opened| opened.take(MAX_BYTES + 1).read_to_end(&mut bytes))
+            .map_err(|cause| error(format!("cannot read it: {cause}; check the path")))?;
+        if bytes.len() as u64 > MAX_BYTES {
+            return Err(error("it is over 4 MiB; check that this is the right file".to_owned()));
+        }
+        Ok(Self::new(file, &decode(&bytes)))
+    }
+
+    /// Takes text that came from elsewhere; `file` names it in errors.
+    pub fn new(file: impl Into<PathBuf>, text: &str) -> Self {
+        let text = text.trim_start_matches('\u{feff}').trim_end_matches('\u{1a}');
+        Self { file: file.into(), text: text.replace("\r\n", "\n").replace('\r', "\n") }
+    }
+
+    /// Where a path written in this file points: a relative one starts at the file's folder.
+    pub fn resolve(&self, path: impl AsRef<Path>) -> PathBuf {
+        self.file.parent().unwrap_or(Path::new("")).join(path)
+    }
+
+    /// Reads the file into `T`, with each `${NAME}` in a string taken from the environment.
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        self.parse_with(&|name| std::env::var(name).ok())
+    }
+
+    /// Like [`parse`](Self::parse), with the variables that `lookup` gives.
+    pub fn parse_with<T: DeserializeOwned>(&self, lookup: Lookup<'_>) -> Result<T, Error> {
+        let mut root = DeTable::parse(&self.text).map_err(|error| self.syntax(&error))?;
+        for (_, value) in root.get_mut().iter_mut() {
+            self.expand(value, lookup)?;
+        }
+        T::deserialize(Deserializer::from(root))
+            .map_err(|error| self.error(error.span().map(|s| s.start), &reword(error.message())))
+    }
+
+    /// An error about the setting at `path`, such as `["upstreams", "a", "routes", "0", "path"]`.
+    /// It takes the line of as much of that path as the file has.
+    pub fn error_at(&self, path: &[&str], message: impl fmt::Display) -> Error {
+        self.error(self.find(path).1, &message.to_string())
+    }
+
+    /// Whether the file sets the value at `path`.
+    pub fn has(&self, path: &[&str]) -> bool {
+        self.find(path).0
+    }
+
+    fn find(&self, path: &[&str]) -> (bool, Option<usize>) {
+        let Ok(root) = DeTable::parse(&self.text) else { return (false, None) };
+        let root = DeValue::Table(root.into_inner());
+        let (mut value, mut offset) = (&root, None);
+        for &step in path {
+            let next = match value {
+                DeValue::Array(items) => step.parse().ok().and_then(|i: usize| items.get(i)),
+                _ => value.get(step),
+            };
+            let Some(next) = next else { return (false, offset) };
+            (value, offset) = (next.get_ref(), Some(next.span().start));
+        }
+        (true, offset)
+    }
+
+    fn expand(&self, value: &mut Spanned<DeValue<'_>>, lookup: Lookup<'_>) -> Result<(), Error> {
+        let offset = value.span().start;
+        match value.get_mut() {
+            DeValue::String(text) if text.contains("${") => {
+                *text = substitute(text, lookup).map_err(|m| self.error(Some(offset), &m))?.into();
+                Ok(())
+            }
+            DeValue::Array(items) => items.iter_mut().try_for_each(|v| self.expand(v, lookup)),
+            DeValue::Table(table) => table.iter_mut().try_for_each(|(_, v)| self.expand(v, lookup)),
+            _ => Ok(()),
+        }
+    }
+
+    fn syntax(&self, error: &toml::de::Error) -> Error {
+        let offset = error.span().map(|span| span.start);
+        let line = offset.and_then(|at| self.text.lines().nth(self.line(at) - 1)).unwrap_or("");
+        let remedy = if line.contains(['“', '”', '‘', '’']) {
+            "replace the curly quotes with straight ones"
+        } else if line.contains('\u{a0}') {
+            "replace the no-break space with a plain one"
+        } else if error.message().contains("duplicate") {
+            "keep one of the two"
+        } else if error.message().contains("escape") {
+            "put text with backslashes in single quotes"
+        } else {
+            "write each setting as name = value, with text and durations in quotes"
+        };
+        self.error(offset, &format!("not valid TOML: {}; {remedy}", error.message().trim()))
+    }
+
+    fn error(&self, offset: Option<usize>, message: &str) -> Error {
+        let line = offset.map(|at| self.line(at));
+        Error { file: self.file.clone(), line, message: message.to_owned() }
+    }
+
+    fn line(&self, offset: usize) -> usize {
+        self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1
+    }
+}
+
+type Lookup<'a> = &'a dyn Fn(&str) -> Option<String>;
+
+/// Replaces each `${NAME}`. `$${` stands for a plain `${`.
+fn substitute(text: &str, lookup: Lookup<'_>) -> Result<String, String> {
+    let mut out = String::new();
+    let mut rest = text;
+    while let Some((before, after)) = rest.split_once("${") {
+        out.push_str(before);
+        if before.ends_with('$') {
+            out.push('{');
+            rest = after;
+            continue;
+        }
+        let (name, after) = after
+            .split_once('}')
+            .ok_or("`${` is never closed; add `}`, or write `$${` for text")?;
+        out += &lookup(name).ok_or_else(|| {
+            format!("the environment variable {name} is not set; set it, or write the value here")
+        })?;
+        rest = after;
+    }
+    Ok(out + rest)
+}
+
+/// Puts serde's words about keys into ours, with the nearest key that exists.
+fn reword(message: &str) -> String {
+    let mut quoted = message.split('`').skip(1).step_by(2);
+    match quoted.next() {
+        Some(key) if message.starts_with("unknown field") => {
+            let known: Vec<_> = quoted.collect();
+            match nearest(key, known.iter().copied()) {
+                Some(near) => format!("unknown key `{key}`; did you mean `{near}`?"),
+                None => format!("unknown key `{key}`; the keys here are {}", known.join(", ")),
+            }
+        }
+        Some(key) if message.starts_with("missing field") => format!("`{key}` is missing; add it"),
+        _ => message.trim().to_owned(),
+    }
+}
+
+/// UTF-16 in either order, with or without its mark; else UTF-8; else Latin-1.
+fn decode(bytes: &[u8]) -> String {
+    let utf16 = |unit: fn([u8; 2]) -> u16| {
+        let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
+        String::from_utf16_lossy(&units)
+    };
+    match bytes {
+        [0xff, 0xfe, ..] | [1..=0xff, 0, ..] => utf16(u16::from_le_bytes),
+        [0xfe, 0xff, ..] | [0, 1..=0xff, ..] => utf16(u16::from_be_bytes),
+        _ => match std::str::from_utf8(bytes) {
+            Ok(text) => text.to_owned(),
+            Err(_) => bytes.iter().copied().map(char::from).collect(),
+        },
+    }
+}

@@ -1,0 +1,16 @@
+//! Reads values and TOML files as people write them, and says what is wrong in their terms.
+//!
+//! This crate serves teimoso's own crates alone. It has no public API: anything here may change in
+//! any release.
+
+#[cfg(feature = "document")]
+mod document;
+mod scalar;
+mod words;
+
+pub mod units;
+
+#[cfg(feature = "document")]
+pub use document::{Document, Error};
+pub use scalar::{Count, Flag, Scalar, Share, Size, Span, scalar};
+pub use words::{choose, nearest};

@@ -1,0 +1,141 @@
+//! Numbers, durations, sizes, shares and rates. Each error gives the cause, then the remedy.
+
+use std::time::Duration;
+
+const YEAR: Duration = Duration::from_secs(365 * 86_400);
+
+/// A decimal number with a point or a comma. `1,500` could be 1.5 or 1500, so it is refused.
+pub fn number(text: &str) -> Result<f64, String> {
+    let text = text.trim();
+    if let Some((whole, fraction)) = text.split_once(',')
+        && fraction.len() == 3
+        && !whole.trim_start_matches('0').is_empty()
+    {
+        return Err(format!(
+            "{text:?} is ambiguous; write {whole}{fraction} or {whole}.{fraction}"
+        ));
+    }
+    let plain = text.replace(',', ".").replace('_', "");
+    let digits = plain.bytes().all(|b| b.is_ascii_digit() || b == b'.');
+    match plain.parse::<f64>() {
+        Ok(value) if digits && value.is_finite() => Ok(value),
+        Ok(value) if value < 0.0 => Err(format!("{text:?} is negative; write 0 or more")),
+        _ => Err(format!("{text:?} is not a number; write one such as 2 or 1.5")),
+    }
+}
+
+/// Splits `1.5 s 20ms` into `1.5`, `s` and `20ms`.
+fn term(text: &str) -> (&str, &str, &str) {
+    let numeric = |c: char| c.is_ascii_digit() || ".,_-".contains(c);
+    let (value, rest) = text.split_at(text.find(|c| !numeric(c)).unwrap_or(text.len()));
+    let rest = rest.trim_start();
+    let (unit, rest) = rest.split_at(rest.find(|c: char| !c.is_alphabetic()).unwrap_or(rest.len()));
+    (value, unit, rest.trim_start())
+}
+
+fn seconds_in(unit: &str) -> Option<f64> {
+    Some(match unit.to_lowercase().as_str() {
+        "ns" => 1e-9,
+        "us" | "µs" | "μs" => 1e-6,
+        "ms" | "msec" | "millis" | "millisecond" | "milliseconds" => 1e-3,
+        "s" | "sec" | "secs" | "second" | "seconds" => 1.0,
+        "m" | "min" | "mins" | "minute" | "minutes" => 60.0,
+        "h" | "hr" | "hrs" | "hour" | "hours" => 3600.0,
+        "d" | "day" | "days" => 86_400.0,
+        _ => return None,
+    })
+}
+
+/// A duration of at most a year: `500ms`, `1.5s`, `1,5 s`, `2 min`, `1m30s`.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    let invalid =
+        || format!("{text:?} is not a duration; write one such as \"500ms\" or \"2 min\"");
+    let mut rest = text.trim();
+    let mut seconds = 0.0;
+    loop {
+        let (value, unit, after) = term(rest);
+        if value.is_empty() {
+            return Err(invalid());
+        }
+        if unit.is_empty() && after.is_empty() {
+            number(value)?;
+            return Err(format!("{text:?} has no unit; write \"{value}s\" or \"{value}ms\""));
+        }
+        seconds += number(value)? * seconds_in(unit).ok_or_else(invalid)?;
+        rest = after;
+        if rest.is_empty() {
+            break;
+        }
+    }
+    if seconds > YEAR.as_secs_f64() {
+        return Err(format!("{text:?} is too long; write at most \"365d\""));
+    }
+    Ok(Duration::from_nanos((seconds * 1e9).round() as u64))
+}
+
+/// Writes a duration so that [`duration`] reads it back, to the microsecond.
+pub fn show_duration(duration: Duration) -> String {
+    let micros = duration.as_micros();
+    match micros {
+        0 => "0s".to_owned(),
+        1..1_000_000 => format!("{}ms", micros as f64 / 1e3),
+        _ if micros.is_multiple_of(3_600_000_000) => format!("{}h", micros / 3_600_000_000),
+        _ if micros > 60_000_000 && micros.is_multiple_of(60_000_000) => {
+            format!("{}m", micros / 60_000_000)
+        }
+        _ => format!("{}s", micros as f64 / 1e6),
+    }
+}
+
+/// A size in bytes, of at most 1 TiB: `512`, `64KiB`, `8 MiB`, `1.5GB`.
+pub fn size(text: &str) -> Result<u64, String> {
+    let invalid = || format!("{text:?} is not a size; write one such as \"64KiB\" or \"8MiB\"");
+    let (value, unit, rest) = term(text.trim());
+    let scale: u64 = match unit.to_lowercase().as_str() {
+        "" | "b" | "byte" | "bytes" => 1,
+        "kb" => 1_000,
+        "mb" => 1_000_000,
+        "gb" => 1_000_000_000,
+        "k" | "ki" | "kib" => 1 << 10,
+        "m" | "mi" | "mib" => 1 << 20,
+        "g" | "gi" | "gib" => 1 << 30,
+        _ => return Err(invalid()),
+    };
+    if value.is_empty() || !rest.is_empty() {
+        return Err(invalid());
+    }
+    match (number(value)? * scale as f64).round() as u64 {
+        bytes if bytes <= 1 << 40 => Ok(bytes),
+        _ => Err(format!("{text:?} is too large; write at most \"1024GiB\"")),
+    }
+}
+
+/// Writes a size so that [`size`] reads it back.
+pub fn show_size(bytes: u64) -> String {
+    [(30, "GiB"), (20, "MiB"), (10, "KiB")]
+        .into_iter()
+        .find(|(shift, _)| bytes > 0 && bytes.is_multiple_of(1 << shift))
+        .map_or_else(|| format!("{bytes}B"), |(shift, unit)| format!("{}{unit}", bytes >> shift))
+}
+
+/// A number or a percentage: `0.1` and `10%` are the same.
+pub fn share(text: &str) -> Result<f64, String> {
+    match text.trim().strip_suffix('%') {
+        Some(percent) => Ok(number(percent)? / 100.0),
+        None => number(text),
+    }
+}
+
+/// A rate above zero, in events a second: `100/s`, `600/min`, `5 per 10s`.
+pub fn rate(text: &str) -> Result<f64, String> {
+    let invalid = || format!("{text:?} is not a rate; write one such as \"100/s\" or \"600/min\"");
+    let lower = text.to_lowercase();
+    let (count, per) = lower.split_once('/').or(lower.split_once("per")).ok_or_else(invalid)?;
+    let seconds = match seconds_in(per.trim()) {
+        Some(seconds) => seconds,
+        None => duration(per).map_err(|_| invalid())?.as_secs_f64(),
+    };
+    Some(number(count)? / seconds)
+        .filter(|rate| rate.is_finite() && *rate > 0.0)
+        .ok_or_else(invalid)
+}

@@ -1,0 +1,30 @@
+//! Choices among fixed words.
+
+/// The candidate that `word` is most likely a slip for, if any is close.
+pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let word = fold(word);
+    candidates
+        .into_iter()
+        .map(|candidate| (strsim::jaro_winkler(&word, &fold(candidate)), candidate))
+        .filter(|(score, _)| *score > 0.75)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, candidate)| candidate)
+}
+
+/// Picks the option that `word` names, in any letter case and with `-`, `_` or a space alike.
+pub fn choose<T: Copy>(word: &str, options: &[(&str, T)]) -> Result<T, String> {
+    let folded = fold(word);
+    if let Some((_, value)) = options.iter().find(|(name, _)| fold(name) == folded) {
+        return Ok(*value);
+    }
+    let names = || options.iter().map(|(name, _)| *name);
+    let list = names().map(|name| format!("{name:?}")).collect::<Vec<_>>().join(", ");
+    Err(match nearest(word, names()) {
+        Some(near) => format!("{word:?} is not one of {list}; did you mean {near:?}?"),
+        None => format!("{word:?} is not a choice here; write one of {list}"),
+    })
+}
+
+fn fold(word: &str) -> String {
+    word.trim().to_lowercase().replace(['-', ' '], "_")
+}
