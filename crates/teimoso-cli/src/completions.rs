@@ -1,0 +1,23 @@
+//! `teimoso completions`.
+
+use clap::CommandFactory;
+use clap_complete::Shell;
+
+use crate::{Cli, error::Result, output};
+
+/// Print a completion script for a shell
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Example:
+  teimoso completions bash > ~/.local/share/bash-completion/completions/teimoso")]
+pub struct Args {
+    /// The shell that will read the script
+    #[arg(ignore_case = true)]
+    shell: Shell,
+}
+
+pub fn run(args: Args) -> Result {
+    let mut script = Vec::new();
+    clap_complete::generate(args.shell, &mut Cli::command(), "teimoso", &mut script);
+    output::print(String::from_utf8_lossy(&script).trim_end())
+}

@@ -1,0 +1,41 @@
+//! The `teimoso` command: arguments and output. Each subcommand is a module with `Args` and `run`.
+
+mod completions;
+mod error;
+mod output;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Makes calls to someone else's API survive that API's failures, without making an outage worse
+/// and without ever doing a write twice.
+#[derive(Debug, Parser)]
+#[command(name = "teimoso", version, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  teimoso demo
+  teimoso proxy --upstream https://api.example.com
+
+Exit status: 0 done, 1 a check or the job failed, 2 bad usage or configuration.";
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    Completions(completions::Args),
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let result = match cli.command {
+        Command::Completions(args) => completions::run(args),
+    };
+    result.map_or_else(|error| error.report(), |()| ExitCode::SUCCESS)
+}

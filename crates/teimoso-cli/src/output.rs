@@ -1,0 +1,18 @@
+//! Standard output, which may be a closed pipe.
+
+use std::{
+    fmt,
+    io::{self, Write},
+};
+
+use crate::error::{Error, Result};
+
+/// Prints a result and a newline. A reader that has left, as `head` does, is not a failure.
+pub fn print(text: impl fmt::Display) -> Result {
+    match writeln!(io::stdout().lock(), "{text}") {
+        Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Error::failed(format!("cannot write to standard output: {cause}")))
+        }
+        _ => Ok(()),
+    }
+}
