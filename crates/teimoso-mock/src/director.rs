@@ -1,0 +1,235 @@
+//! Chooses the step of each request. It reads no clock: times are counted from when its
+//! configuration took effect.
+
+use std::{sync::Arc, time::Duration};
+
+use http::{StatusCode, header::RETRY_AFTER};
+
+use crate::{
+    Config, Script, Step,
+    config::RateLimit,
+    latency::LONGEST,
+    recent::{Recent, fingerprint},
+    step::Fault,
+};
+
+#[derive(Debug)]
+pub(crate) struct Director {
+    pub(crate) config: Config,
+    /// Steps taken from the main script, then from each route's.
+    taken: Vec<u64>,
+    taken_by_key: Recent<u64>,
+    /// Apart, so that adding latency does not change which requests fail.
+    failure_dice: fastrand::Rng,
+    latency_dice: fastrand::Rng,
+    /// When the rate limiter's bucket will be full again, in seconds.
+    full_at: f64,
+    refuse_until: Duration,
+}
+
+impl Director {
+    pub(crate) fn new(config: Config) -> Self {
+        let mut failure_dice = fastrand::Rng::with_seed(config.seed);
+        let mut director = Self {
+            taken: vec![0; config.routes.len() + 1],
+            taken_by_key: Recent::default(),
+            latency_dice: failure_dice.fork(),
+            failure_dice,
+            full_at: 0.0,
+            refuse_until: Duration::ZERO,
+            config,
+        };
+        director.set_script(director.config.main.script.clone(), Duration::ZERO);
+        director
+    }
+
+    pub(crate) fn set_script(&mut self, script: Script, now: Duration) {
+        let mut taken = 0;
+        self.refuse_until = now + pass_refusals(&script, &mut taken);
+        self.config.main.script = script;
+        self.taken[0] = taken;
+        self.taken_by_key = Recent::default();
+    }
+
+    /// The step of a request, and how long to wait before it.
+    pub(crate) fn choose(
+        &mut self,
+        now: Duration,
+        method: &str,
+        path: &str,
+        key: Option<&str>,
+    ) -> (Arc<Step>, Duration) {
+        let Config { main, routes, outages, rate_limit, .. } = &self.config;
+        let matched = routes.iter().zip(1..).find(|(route, _)| route.matches(method, path));
+        let (route, index) = matched.unwrap_or((main, 0));
+        let mut refusal = Duration::ZERO;
+
+        let step = if let Some(outage) = outages.iter().find(|o| o.during.contains(&now)) {
+            outage.step.clone()
+        } else if let Some(wait) = rate_limit.and_then(|l| admit(l, &mut self.full_at, now)) {
+            Arc::new(throttled(wait))
+        } else if let Some((rate, steps)) = route.failures.as_ref().or(main.failures.as_ref())
+            && self.failure_dice.f64() < *rate
+        {
+            let step = steps.pick(&mut self.failure_dice);
+            refusal = refusal_of(step);
+            step.clone()
+        } else {
+            let taken = match key {
+                Some(key) if route.per_key => {
+                    self.taken_by_key.get_or_insert(fingerprint((index, key)), 0)
+                }
+                _ => &mut self.taken[index],
+            };
+            let step = route.script.at(*taken);
+            *taken += 1;
+            refusal = refusal_of(step) + pass_refusals(&route.script, taken);
+            step.clone()
+        };
+
+        if !refusal.is_zero() {
+            self.refuse_until = self.refuse_until.max(now + refusal);
+        }
+        let waits = [route.latency.or(main.latency), step.delay].into_iter().flatten();
+        (step, waits.map(|latency| latency.draw(&mut self.latency_dice)).sum())
+    }
+
+    pub(crate) fn refuses(&self, now: Duration) -> bool {
+        now < self.refuse_until || self.closed_periods().any(|(from, to)| from <= now && now < to)
+    }
+
+    /// When [`refuses`](Self::refuses) may next change by itself.
+    pub(crate) fn next_change(&self, now: Duration) -> Option<Duration> {
+        let edges = self.closed_periods().flat_map(|(from, to)| [from, to]);
+        edges.chain([self.refuse_until]).filter(|edge| *edge > now).min()
+    }
+
+    fn closed_periods(&self) -> impl Iterator<Item = (Duration, Duration)> {
+        let closing = self.config.outages.iter().filter(|outage| closes_port(&outage.step));
+        closing.map(|outage| (outage.during.start, outage.during.end))
+    }
+}
+
+/// No request can take a `refuse` step, unless it has to be applied first.
+fn closes_port(step: &Step) -> bool {
+    step.fault == Some(Fault::Refuse) && !step.commit
+}
+
+fn refusal_of(step: &Step) -> Duration {
+    if step.fault == Some(Fault::Refuse) { step.refuse_for } else { Duration::ZERO }
+}
+
+/// Moves past the `refuse` steps that are next in line, and adds up how long they last.
+fn pass_refusals(script: &Script, taken: &mut u64) -> Duration {
+    let mut total = Duration::ZERO;
+    while closes_port(script.at(*taken)) {
+        if script.repeats_at(*taken) {
+            return LONGEST;
+        }
+        let step = script.at(*taken);
+        total = total.saturating_add(step.refuse_for.saturating_mul(step.times));
+        *taken += u64::from(step.times);
+    }
+    total.min(LONGEST)
+}
+
+/// Takes a token from the bucket, or says how long it will be until there is one.
+fn admit(limit: RateLimit, full_at: &mut f64, now: Duration) -> Option<Duration> {
+    let (now, interval) = (now.as_secs_f64(), 1.0 / limit.per_second);
+    let wait = *full_at - f64::from(limit.burst - 1) * interval - now;
+    // Rounding must not refuse the last token of a burst.
+    if wait > 1e-9 {
+        return Some(Duration::from_secs_f64(wait));
+    }
+    *full_at = full_at.max(now) + interval;
+    None
+}
+
+fn throttled(wait: Duration) -> Step {
+    let mut step = Step::answering(StatusCode::TOO_MANY_REQUESTS);
+    let millis = (wait.as_nanos().div_ceil(1_000_000) as u64).max(1);
+    step.headers.insert(RETRY_AFTER, millis.div_ceil(1000).into());
+    step.headers.insert("retry-after-ms", millis.into());
+    step
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn director(toml: &str) -> Director {
+        Director::new(Config::from_toml(toml).unwrap())
+    }
+
+    fn step(director: &mut Director, millis: u64) -> Arc<Step> {
+        director.choose(Duration::from_millis(millis), "GET", "/", None).0
+    }
+
+    fn status(director: &mut Director, millis: u64) -> u16 {
+        step(director, millis).status.map_or(200, |status| status.as_u16())
+    }
+
+    #[test]
+    fn an_outage_lasts_from_its_start_to_its_end_and_takes_no_step() {
+        let mut d = director("script = '201,202'\n[[outages]]\nfrom = '30s'\nto = '35s'");
+        assert_eq!(
+            [29_999, 30_000, 34_999, 35_000].map(|t| status(&mut d, t)),
+            [201, 503, 503, 202]
+        );
+    }
+
+    #[test]
+    fn the_limiter_admits_its_burst_and_then_its_rate() {
+        let mut d = director("rate_limit = '50/s'");
+        assert_eq!((0..100).filter(|_| status(&mut d, 0) == 200).count(), 50);
+        assert_eq!((1..=10_000).filter(|&t| status(&mut d, t) == 200).count(), 500);
+    }
+
+    #[test]
+    fn the_limiter_names_the_first_moment_at_which_it_admits() {
+        let mut d = director("rate_limit = '24/min'");
+        assert_eq!(status(&mut d, 0), 200);
+        let refusal = step(&mut d, 100);
+        assert_eq!(refusal.headers["retry-after"], "3");
+        assert_eq!(refusal.headers["retry-after-ms"], "2400");
+        assert_eq!([2499, 2500].map(|t| status(&mut d, t)), [429, 200]);
+    }
+
+    #[test]
+    fn failures_follow_the_seed_the_rate_and_the_weights() {
+        let run = |more: &str| {
+            let toml = format!("failure_rate = '20%'\nfailures = '503:times=3,500'\n{more}");
+            let mut d = director(&toml);
+            (0..20_000).map(|_| status(&mut d, 0)).collect::<Vec<_>>()
+        };
+        let seen = run("seed = 7");
+        assert_eq!(seen, run("seed = 7\nlatency = '1ms..9ms'"));
+        assert_ne!(seen, run("seed = 8"));
+        let count = |status| seen.iter().filter(|&&s| s == status).count();
+        assert!((2800..3200).contains(&count(503)) && (900..1100).contains(&count(500)));
+    }
+
+    #[test]
+    fn a_route_overrides_latency_and_failures_and_a_delay_adds_to_them() {
+        let mut d = director(
+            "latency = '1s'\nfailure_rate = 1\n[[routes]]\npath = '/a'\nlatency = '2s'\n\
+             failure_rate = 0\nscript = '200:delay=5s'",
+        );
+        let mut ask = |path| {
+            let (step, wait) = d.choose(Duration::ZERO, "GET", path, None);
+            (step.is_success(), wait.as_secs())
+        };
+        assert_eq!([ask("/a"), ask("/b")], [(true, 7), (false, 1)]);
+    }
+
+    #[test]
+    fn a_refusal_begins_when_it_is_next_in_line() {
+        let mut d = director("script = 'refuse:for=2s,503,refuse:for=3s,200,refuse'");
+        let refuses = |d: &Director, seconds| d.refuses(Duration::from_secs(seconds));
+        assert!(refuses(&d, 1) && !refuses(&d, 2));
+        assert_eq!(status(&mut d, 10_000), 503);
+        assert!(refuses(&d, 12) && !refuses(&d, 13));
+        assert_eq!(status(&mut d, 20_000), 200);
+        assert!(refuses(&d, 1_000_000));
+    }
+}

@@ -1,0 +1,180 @@
+//! The life of one request.
+
+use std::{fmt, future::pending, sync::Arc, time::Instant};
+
+use http::{HeaderValue, Response, StatusCode, header::CONNECTION, request::Parts};
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+
+use crate::{
+    Request,
+    answer::{self, problem},
+    body::Body,
+    control,
+    record::KEPT_BODY,
+    state::{Shared, State},
+    step::Fault,
+};
+
+/// Ends the connection in place of an answer, or in the middle of one.
+#[derive(Debug)]
+pub(crate) struct Abort(pub(crate) Fault);
+
+impl fmt::Display for Abort {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.0.name())
+    }
+}
+
+impl std::error::Error for Abort {}
+
+pub(crate) async fn exchange(
+    shared: &Arc<Shared>,
+    connection: u64,
+    request: http::Request<Incoming>,
+) -> Result<Response<Body>, Abort> {
+    let arrived = Instant::now();
+    let (head, mut incoming) = request.into_parts();
+    if let Some(command) = head.uri.path().strip_prefix("/_mock/") {
+        return Ok(Box::pin(control::handle(shared, command, &head, incoming)).await);
+    }
+
+    // What goes to a real upstream cannot be read to its end first: it would have to be kept.
+    let forwards = shared.upstream.is_some();
+    let mut request = describe(&head, connection, forwards);
+    let mut start = Vec::new();
+    let mut whole = true;
+    while !(forwards && request.body.len >= KEPT_BODY as u64)
+        && let Some(frame) = incoming.frame().await
+    {
+        whole = frame.is_ok();
+        let Ok(frame) = frame else { break };
+        let Ok(data) = frame.into_data() else { continue };
+        request.body.push(&data);
+        start.extend(forwards.then_some(data));
+    }
+
+    let (plan, ticket) = shared.change(|state| {
+        state.count(&mut request, arrived);
+        let ticket = Ticket { number: request.number, books: state.books.opened };
+        let plan = whole.then(|| state.plan(&mut request, forwards));
+        state.log(request);
+        (plan, ticket)
+    });
+    let mut waiting = Waiting { shared, ticket, abandoned: true };
+    let plan = plan.ok_or(Abort(Fault::Close))?;
+
+    let mut real = None;
+    if forwards && plan.step.applies() {
+        let body = Body::relay(start, incoming);
+        // A task of its own, so that a client that hangs up does not take its write back.
+        real = tokio::spawn(forward(shared.clone(), ticket, head.clone(), body)).await.ok();
+    } else {
+        while let Some(Ok(_)) = incoming.frame().await {}
+    }
+
+    if !plan.wait.is_zero() {
+        tokio::time::sleep(plan.wait).await;
+    }
+    loop {
+        let released = shared.released.notified();
+        if shared.lock().releases >= plan.held_until {
+            break;
+        }
+        released.await;
+    }
+    if plan.step.fault == Some(Fault::Hang) {
+        pending::<()>().await;
+    }
+    waiting.abandoned = false;
+    if let Some(fault) = plan.step.fault.filter(|fault| !fault.answers()) {
+        return Err(Abort(fault));
+    }
+
+    let mut response = answer::build(&plan, &head, real);
+    if !shared.lock().port.is_open() {
+        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+    }
+    Ok(response)
+}
+
+/// Real credentials pass through a mock that forwards, and anyone who reaches it can read its log.
+fn describe(head: &Parts, connection: u64, hide_credentials: bool) -> Request {
+    let is_credential = |name: &str| {
+        let words =
+            ["auth", "cookie", "key", "token", "secret", "session", "signature", "password"];
+        words.iter().any(|word| name.contains(word)) && !name.contains("idempoten")
+    };
+    let size = head.headers.iter().map(|(name, value)| name.as_str().len() + value.len() + 2);
+    let mut headers = Vec::with_capacity(size.sum());
+    for (name, value) in &head.headers {
+        let hidden = hide_credentials && is_credential(name.as_str());
+        let value = if hidden { b"(hidden)" } else { value.as_bytes() };
+        [name.as_ref(), b":".as_slice(), value, b"\n"]
+            .iter()
+            .for_each(|part| headers.extend(*part));
+    }
+    let (method, target) = (head.method.to_string(), head.uri.to_string());
+    Request { connection, method, target, headers, ..Request::default() }
+}
+
+async fn forward(shared: Arc<Shared>, ticket: Ticket, head: Parts, body: Body) -> Response<Body> {
+    let answer = match &shared.upstream {
+        Some(upstream) => upstream.send(head, body).await,
+        None => Err("there is none".to_owned()),
+    };
+    let response = answer.unwrap_or_else(|cause| {
+        problem(StatusCode::BAD_GATEWAY, &format!("the mock's upstream failed: {cause}"))
+    });
+    let replayed = response.headers().get(answer::REPLAYED).is_some_and(|value| value == "true");
+    shared.change(|state| {
+        let Some(request) = ticket.request(state) else { return };
+        if request.fault.is_none_or(Fault::answers) {
+            request.status.get_or_insert(response.status().as_u16());
+        }
+        request.replayed = replayed;
+        request.applied = request.is_write() && response.status().is_success() && !replayed;
+        if request.applied {
+            let request = request.clone();
+            state.create(&request);
+        }
+        state.books.counts.replays += u64::from(replayed);
+    });
+    response
+}
+
+/// Finds a request in the books again, unless they were reset meanwhile.
+#[derive(Clone, Copy)]
+struct Ticket {
+    number: u64,
+    books: Instant,
+}
+
+impl Ticket {
+    fn request(self, state: &mut State) -> Option<&mut Request> {
+        let same_books = state.books.opened == self.books;
+        state.books.requests.get_mut(self.number).filter(|_| same_books)
+    }
+}
+
+/// Records the end of a request's wait. hyper drops the exchange when the client hangs up.
+struct Waiting<'a> {
+    shared: &'a Shared,
+    ticket: Ticket,
+    abandoned: bool,
+}
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        self.shared.change(|state| {
+            if state.books.opened == self.ticket.books {
+                state.books.counts.waiting -= 1;
+                state.books.counts.abandoned += u64::from(self.abandoned);
+            }
+            if let Some(request) = self.ticket.request(state) {
+                request.ended = Some(self.ticket.books.elapsed());
+                request.abandoned = self.abandoned;
+            }
+        });
+    }
+}

@@ -1,0 +1,83 @@
+//! Accepts connections, and ends them as the faults say.
+
+use std::{error::Error as _, future::poll_fn, pin::pin, sync::Arc, time::Duration};
+
+use hyper::{server::conn::http1, service::service_fn};
+use hyper_util::rt::TokioIo;
+use tokio::{
+    io::AsyncWriteExt,
+    net::TcpStream,
+    sync::watch,
+    time::{sleep, timeout_at},
+};
+
+use crate::{
+    exchange::{Abort, exchange},
+    state::Shared,
+    step::Fault,
+};
+
+/// The longest request head, and the most that is read at once.
+const BUFFER: usize = 128 << 10;
+const GARBAGE: &[u8] = b"\x00\xff\x13\x37 this is not HTTP \xfe\xed\r\n\r\n";
+
+pub(crate) async fn serve(shared: Arc<Shared>) {
+    tokio::spawn(keep_schedule(shared.clone()));
+    let mut connections = 0;
+    loop {
+        match poll_fn(|cx| shared.lock().port.poll_accept(cx)).await {
+            Ok(stream) => {
+                connections += 1;
+                let closings = shared.lock().port.closings.subscribe();
+                tokio::spawn(connection(shared.clone(), stream, connections, closings));
+            }
+            // Out of descriptors, most likely: some will come back.
+            Err(_) => sleep(Duration::from_millis(10)).await,
+        }
+    }
+}
+
+/// Opens and closes the port at the times that need no request.
+async fn keep_schedule(shared: Arc<Shared>) {
+    let rescheduled = shared.lock().port.rescheduled.clone();
+    loop {
+        let due = {
+            let mut state = shared.lock();
+            state.tend_port();
+            state.port.due
+        };
+        match due {
+            Some(due) => drop(timeout_at(due.into(), rescheduled.notified()).await),
+            None => rescheduled.notified().await,
+        }
+    }
+}
+
+async fn connection(
+    shared: Arc<Shared>,
+    mut stream: TcpStream,
+    number: u64,
+    mut closings: watch::Receiver<()>,
+) {
+    let _ = stream.set_nodelay(true);
+    let ended = {
+        let service = service_fn(|request| exchange(&shared, number, request));
+        let mut builder = http1::Builder::new();
+        builder.max_buf_size(BUFFER);
+        let mut http = pin!(builder.serve_connection(TokioIo::new(&mut stream), service));
+        tokio::select! {
+            ended = http.as_mut() => ended,
+            _ = closings.changed() => {
+                http.as_mut().graceful_shutdown();
+                http.await
+            }
+        }
+    };
+    let abort = ended.as_ref().err().and_then(|error| error.source()?.downcast_ref::<Abort>());
+    // The client may be gone already, which is as good an end as any.
+    let _ = match abort.map(|abort| abort.0) {
+        Some(Fault::Reset | Fault::Refuse) => stream.set_zero_linger(),
+        Some(Fault::Garbage) => stream.write_all(GARBAGE).await,
+        _ => Ok(()),
+    };
+}

@@ -1,0 +1,309 @@
+//! One step of a script: what a single request gets.
+
+use std::{str::FromStr, time::Duration};
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
+use teimoso_input::{Scalar, choose, units};
+
+use crate::{Error, Latency, script::split};
+
+/// What one request gets: a status or a fault, then options after colons, as in
+/// `429:retry-after=5` or `reset:commit`.
+///
+/// | Step | The client sees |
+/// |---|---|
+/// | `200` to `599` | that status; a 2xx applies a write |
+/// | `pass` | success: 201 for a write, else 200 |
+/// | `reset`, `close` | a TCP reset, or an orderly close, with no answer |
+/// | `hang` | nothing, until it hangs up |
+/// | `garbage` | bytes that are not HTTP |
+/// | `cut` | half of the body, then a close |
+/// | `dribble` | the body, a byte at a time |
+/// | `refuse` | refused connections, from when this step is next in line |
+///
+/// | Option | Effect |
+/// |---|---|
+/// | `commit` | the write is applied at once, whatever is answered |
+/// | `delay=2s` | waits before answering; any [`Latency`] |
+/// | `hold` | waits for [`Mock::release`](crate::Mock::release) before answering |
+/// | `retry-after=5` | that header, as written |
+/// | `retry-after-date=5s` | that header, as the date so long after the answer's `Date` |
+/// | `header=Name=value` | any header; may be repeated |
+/// | `body=text` | the body; `{id}` in it is the id of the resource |
+/// | `size=2GiB` | a body of so many `x`, streamed |
+/// | `event=text` | a server-sent event; may be repeated |
+/// | `chunked` | no `Content-Length` |
+/// | `every=100ms` | the pause between events, dribbled bytes, or 64 KiB pieces |
+/// | `status=502` | the status of a `cut` or `dribble` |
+/// | `for=2s` | how long `refuse` lasts; 1 s unless given |
+/// | `times=3` | the step is taken so many times |
+///
+/// A value with a comma or a colon goes in quotes: `200:body='{"a": 1, "b": 2}'`.
+#[derive(Clone, Debug)]
+pub struct Step {
+    pub(crate) fault: Option<Fault>,
+    /// `None` is success, whose status depends on the method.
+    pub(crate) status: Option<StatusCode>,
+    pub(crate) commit: bool,
+    pub(crate) hold: bool,
+    pub(crate) chunked: bool,
+    pub(crate) delay: Option<Latency>,
+    pub(crate) retry_date: Option<Duration>,
+    pub(crate) headers: HeaderMap,
+    pub(crate) content: Content,
+    pub(crate) every: Option<Duration>,
+    pub(crate) refuse_for: Duration,
+    pub(crate) times: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Fault {
+    Reset,
+    Close,
+    Hang,
+    Garbage,
+    Cut,
+    Dribble,
+    Refuse,
+}
+
+const FAULTS: [(&str, Option<Fault>); 8] = [
+    ("pass", None),
+    ("reset", Some(Fault::Reset)),
+    ("close", Some(Fault::Close)),
+    ("hang", Some(Fault::Hang)),
+    ("garbage", Some(Fault::Garbage)),
+    ("cut", Some(Fault::Cut)),
+    ("dribble", Some(Fault::Dribble)),
+    ("refuse", Some(Fault::Refuse)),
+];
+
+impl Fault {
+    pub(crate) fn name(self) -> &'static str {
+        FAULTS.iter().find(|(_, fault)| *fault == Some(self)).map_or("", |(name, _)| name)
+    }
+
+    /// Whether the client gets a status and headers.
+    pub(crate) fn answers(self) -> bool {
+        matches!(self, Self::Cut | Self::Dribble)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Content {
+    Default,
+    Text(Bytes),
+    Filler(u64),
+    Events(Vec<Bytes>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Opt {
+    Commit,
+    Hold,
+    Chunked,
+    Delay,
+    RetryAfter,
+    RetryAfterDate,
+    Header,
+    Body,
+    Size,
+    Event,
+    Every,
+    Status,
+    For,
+    Times,
+}
+
+const OPTIONS: [(&str, Opt); 14] = [
+    ("commit", Opt::Commit),
+    ("hold", Opt::Hold),
+    ("chunked", Opt::Chunked),
+    ("delay", Opt::Delay),
+    ("retry-after", Opt::RetryAfter),
+    ("retry-after-date", Opt::RetryAfterDate),
+    ("header", Opt::Header),
+    ("body", Opt::Body),
+    ("size", Opt::Size),
+    ("event", Opt::Event),
+    ("every", Opt::Every),
+    ("status", Opt::Status),
+    ("for", Opt::For),
+    ("times", Opt::Times),
+];
+
+impl Step {
+    /// Sets the body, which may be any bytes.
+    #[must_use]
+    pub fn body(mut self, body: impl Into<Vec<u8>>) -> Self {
+        self.content = Content::Text(body.into().into());
+        self
+    }
+
+    pub(crate) fn pass() -> Self {
+        Self {
+            fault: None,
+            status: None,
+            commit: false,
+            hold: false,
+            chunked: false,
+            delay: None,
+            retry_date: None,
+            headers: HeaderMap::new(),
+            content: Content::Default,
+            every: None,
+            refuse_for: Duration::from_secs(1),
+            times: 1,
+        }
+    }
+
+    pub(crate) fn answering(status: StatusCode) -> Self {
+        Self { status: Some(status), ..Self::pass() }
+    }
+
+    /// A step with no options, from its status or the name of its fault.
+    pub(crate) fn named(word: &str) -> Result<Self, String> {
+        match word.trim() {
+            "" => Err("a step is empty; write a status such as 503, or a fault".to_owned()),
+            word if word.starts_with(|c: char| c.is_ascii_digit()) => {
+                status(word).map(Self::answering)
+            }
+            word => Ok(Self { fault: choose(word, &FAULTS)?, ..Self::pass() }),
+        }
+    }
+
+    pub(crate) fn read(text: &str) -> Result<Self, String> {
+        let mut parts = split(text, ':')?.into_iter();
+        let mut step = Self::named(parts.next().unwrap_or(""))?;
+        for part in parts {
+            let (name, value) = part.split_once('=').map_or((part, None), |(n, v)| (n, Some(v)));
+            let option = choose(name, &OPTIONS)?;
+            let value = match value {
+                Some(value) => unquote(value),
+                None if matches!(option, Opt::Commit | Opt::Hold | Opt::Chunked) => "true",
+                None => return Err(format!("`{0}` needs a value; write {0}=…", name.trim())),
+            };
+            step.set(option, value)?;
+        }
+        Ok(step)
+    }
+
+    pub(crate) fn set(&mut self, option: Opt, value: &str) -> Result<(), String> {
+        self.allow(option)?;
+        match option {
+            Opt::Commit => self.commit = bool::parse(value)?,
+            Opt::Hold => self.hold = bool::parse(value)?,
+            Opt::Chunked => self.chunked = bool::parse(value)?,
+            Opt::Delay => self.delay = Some(Latency::parse(value)?),
+            Opt::RetryAfter => {
+                // Anything but a duration goes out as written: a client must survive nonsense too.
+                let seconds = units::duration(value).map(|wait| wait.as_secs_f64().to_string());
+                self.add_header("retry-after", seconds.as_deref().unwrap_or(value))?;
+            }
+            Opt::RetryAfterDate => {
+                let wait = units::duration(&format!("{value}s")).or(units::duration(value))?;
+                self.retry_date = Some(wait);
+            }
+            Opt::Header => {
+                let (name, value) = value
+                    .split_once('=')
+                    .ok_or("a header has no value; write header=Name=value")?;
+                self.add_header(name, unquote(value))?;
+            }
+            Opt::Body => self.content = Content::Text(value.to_owned().into()),
+            Opt::Size => self.content = Content::Filler(units::size(value)?),
+            Opt::Event => match &mut self.content {
+                Content::Events(events) => events.push(event(value)),
+                content => *content = Content::Events(vec![event(value)]),
+            },
+            Opt::Every => self.every = Some(units::duration(value)?),
+            Opt::Status => self.status = Some(status(value)?),
+            Opt::For => self.refuse_for = units::duration(value)?,
+            Opt::Times => match u32::parse(value)? {
+                0 => return Err("`times` is 0; write 1 or more, or remove the step".to_owned()),
+                times => self.times = times,
+            },
+        }
+        Ok(())
+    }
+
+    /// Refuses an option that would have no effect, since the test would then prove nothing.
+    fn allow(&self, option: Opt) -> Result<(), String> {
+        let problem = match (option, &self.content) {
+            (Opt::Commit | Opt::Hold | Opt::Delay | Opt::Times, _) => return Ok(()),
+            (Opt::For, _) if self.fault == Some(Fault::Refuse) => return Ok(()),
+            (Opt::For, _) => "belongs to `refuse` alone",
+            _ if !self.answers() => "has no effect on a fault that gives no answer",
+            (Opt::Status, _) if self.status.is_some() => "is given twice",
+            (Opt::Event, Content::Events(_)) | (_, Content::Default) => return Ok(()),
+            (Opt::Body | Opt::Size | Opt::Event, _) => "is a second body for this step",
+            _ => return Ok(()),
+        };
+        let name = OPTIONS.iter().find(|(_, o)| *o == option).map_or("", |(name, _)| name);
+        Err(format!("`{name}` {problem}; remove it"))
+    }
+
+    pub(crate) fn add_header(&mut self, name: &str, value: &str) -> Result<(), String> {
+        self.allow(Opt::Header)?;
+        let name = header_name(name)?;
+        if name == header::CONTENT_LENGTH || name == header::TRANSFER_ENCODING {
+            return Err(format!("the mock sets {name} itself; use `size`, `chunked` or `cut`"));
+        }
+        let value = HeaderValue::from_bytes(value.as_bytes())
+            .map_err(|_| format!("the value of {name} has a control character; remove it"))?;
+        if self.headers.len() >= MAX_HEADERS {
+            return Err(format!("a step has over {MAX_HEADERS} headers; remove some"));
+        }
+        self.headers.append(name, value);
+        Ok(())
+    }
+
+    pub(crate) fn answers(&self) -> bool {
+        self.fault.is_none_or(Fault::answers)
+    }
+
+    pub(crate) fn is_success(&self) -> bool {
+        self.status.is_none_or(|status| status.is_success())
+    }
+
+    /// Whether the request reaches the ledger, or the real upstream.
+    pub(crate) fn applies(&self) -> bool {
+        self.commit || (self.fault.is_none() && self.is_success())
+    }
+}
+
+const MAX_HEADERS: usize = 1000;
+
+impl FromStr for Step {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        Self::read(text).map_err(Error::invalid)
+    }
+}
+
+pub(crate) fn header_name(name: &str) -> Result<HeaderName, String> {
+    HeaderName::try_from(name.trim())
+        .map_err(|_| format!("{name:?} is not a header name; use letters, digits and hyphens"))
+}
+
+fn status(text: &str) -> Result<StatusCode, String> {
+    StatusCode::from_str(text.trim())
+        .ok()
+        .filter(|status| (200..600).contains(&status.as_u16()))
+        .ok_or_else(|| format!("{text:?} is not a status; write one from 200 to 599"))
+}
+
+fn unquote(value: &str) -> &str {
+    let value = value.trim();
+    ['\'', '"'].into_iter().find_map(|q| value.strip_prefix(q)?.strip_suffix(q)).unwrap_or(value)
+}
+
+/// Frames a server-sent event. Text that already starts with a field passes as it is.
+fn event(text: &str) -> Bytes {
+    let framed = ["data:", "event:", "id:", "retry:", ":"].iter().any(|f| text.starts_with(f));
+    let prefix = if framed { "" } else { "data: " };
+    let lines = text.trim_end_matches('\n').split('\n');
+    (lines.map(|line| format!("{prefix}{line}\n")).collect::<String>() + "\n").into()
+}
