@@ -1,0 +1,386 @@
+//! The circuit breaker: its states, and how it moves between them.
+
+use std::time::Duration;
+
+use super::{
+    evidence::{Evidence, Health},
+    sync::{AtomicU64, Mutex, Ordering},
+    time::{Time, scale},
+};
+use crate::policy::tables::Breaker as Rules;
+
+named! {
+    /// Whether a breaker lets attempts through.
+    BreakerState {
+        /// It lets all through.
+        Closed = "closed",
+        /// It lets none through.
+        Open = "open",
+        /// It lets a few probes through.
+        HalfOpen = "half_open",
+    }
+    /// Who decides a breaker's state.
+    BreakerMode {
+        /// The breaker, by what it sees.
+        Auto = "auto",
+        /// A person, who holds it open.
+        ForcedOpen = "open",
+        /// A person, who holds it closed.
+        ForcedClosed = "closed",
+    }
+    /// Why a breaker opened.
+    OpenReason {
+        /// Too many failures in a row.
+        Streak = "consecutive_failures",
+        /// Too large a share of failures.
+        Rate = "failure_rate",
+        /// A probe failed, so the opening goes on.
+        ProbeFailed = "probe_failed",
+        /// A person opened it.
+        Forced = "forced",
+    }
+}
+
+/// What a result or a request for leave did to the breaker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Change {
+    Opened(OpenReason, Option<Duration>),
+    HalfOpened,
+    Closed,
+    /// A probe's place is free again.
+    Vacancy,
+}
+
+/// Leave for one attempt. It must come back through [`Breaker::record`].
+#[derive(Clone, Copy, Debug)]
+pub struct Ticket {
+    epoch: u32,
+    /// Zero for an attempt that is no probe.
+    probe: u32,
+}
+
+impl Ticket {
+    #[inline]
+    pub fn is_probe(self) -> bool {
+        self.probe != 0
+    }
+
+    pub fn epoch(self) -> u32 {
+        self.epoch
+    }
+}
+
+/// No leave.
+#[derive(Clone, Copy, Debug)]
+pub struct Refusal {
+    /// When it is worth asking again even if nothing else happens; never, if forced open.
+    pub until: Option<Time>,
+    /// Whether a probe is out, whose result may come at any moment.
+    pub probing: bool,
+}
+
+/// What the breaker has been through.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BreakerStatus {
+    pub state: BreakerState,
+    pub mode: BreakerMode,
+    /// Failures in a row, failed probes included.
+    pub streak: u32,
+    /// One opening lasts until the breaker is closed again, through any failed probes.
+    pub opens: u64,
+    pub open_total: Duration,
+    pub opened_at: Option<Time>,
+}
+
+/// All that a healthy attempt needs to read, in one atomic word.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Word(u64);
+
+impl Word {
+    const NOT_CLOSED: u64 = 1 << 31;
+    const STREAK: u64 = Self::NOT_CLOSED - 1;
+
+    /// Counts the changes of state, so that a result from before the last one is known as such.
+    fn epoch(self) -> u32 {
+        (self.0 >> 32) as u32
+    }
+
+    fn is_closed(self) -> bool {
+        self.0 & Self::NOT_CLOSED == 0
+    }
+
+    fn streak(self) -> u32 {
+        (self.0 & Self::STREAK) as u32
+    }
+}
+
+#[derive(Debug, Default)]
+enum Phase {
+    #[default]
+    Closed,
+    Open {
+        until: Time,
+    },
+    HalfOpen {
+        out: Vec<(u32, Time)>,
+        healthy: u32,
+    },
+}
+
+#[derive(Debug, Default)]
+struct State {
+    phase: Phase,
+    forced: Option<BreakerMode>,
+    streak_since: Time,
+    open_for: Duration,
+    last_probe: u32,
+    opens: u64,
+    opened_at: Option<Time>,
+    open_total: Duration,
+}
+
+#[derive(Debug, Default)]
+pub struct Breaker {
+    word: AtomicU64,
+    state: Mutex<State>,
+    evidence: Evidence,
+}
+
+impl Breaker {
+    #[inline]
+    fn word(&self) -> Word {
+        Word(self.word.load(Ordering::Acquire))
+    }
+
+    /// Leave for an attempt, if that takes no lock.
+    #[inline]
+    pub fn admit_if_closed(&self) -> Option<Ticket> {
+        let word = self.word();
+        word.is_closed().then_some(Ticket { epoch: word.epoch(), probe: 0 })
+    }
+
+    /// Asks leave for an attempt.
+    pub fn admit(&self, now: Time, rules: &Rules) -> (Result<Ticket, Refusal>, Option<Change>) {
+        if let Some(ticket) = self.admit_if_closed() {
+            return (Ok(ticket), None);
+        }
+        let state = &mut *self.state.lock();
+        let change = self.age(state, now, rules);
+        let epoch = self.word().epoch();
+        let leave = match &mut state.phase {
+            Phase::Closed => Ok(Ticket { epoch, probe: 0 }),
+            Phase::Open { until } => {
+                Err(Refusal { until: state.forced.is_none().then_some(*until), probing: false })
+            }
+            Phase::HalfOpen { out, healthy } => {
+                out.retain(|&(_, expiry)| now < expiry);
+                if out.is_empty() || out.len() + (*healthy as usize) < rules.probes as usize {
+                    state.last_probe = state.last_probe.checked_add(1).unwrap_or(1);
+                    out.push((state.last_probe, now + rules.max_open_for));
+                    Ok(Ticket { epoch, probe: state.last_probe })
+                } else {
+                    Err(Refusal { until: out.iter().map(|probe| probe.1).min(), probing: true })
+                }
+            }
+        };
+        (leave, change)
+    }
+
+    /// Whether leave that was given a while ago still stands.
+    pub fn honours(&self, ticket: Ticket, now: Time) -> bool {
+        let holds_place = || match &self.state.lock().phase {
+            Phase::HalfOpen { out, .. } => {
+                out.iter().any(|&(id, end)| id == ticket.probe && now < end)
+            }
+            _ => false,
+        };
+        self.word().epoch() == ticket.epoch && (!ticket.is_probe() || holds_place())
+    }
+
+    /// An attempt goes out. A `first` attempt counts toward the rate.
+    #[inline]
+    pub fn sent(&self, ticket: Ticket, now: Time, first: bool, rules: &Rules) {
+        let rated = first && !ticket.is_probe() && self.word().epoch() == ticket.epoch;
+        self.evidence.sent(ticket.epoch, rated.then_some(now), rules);
+    }
+
+    /// An attempt is no longer in flight.
+    #[inline]
+    pub fn landed(&self) {
+        self.evidence.landed();
+    }
+
+    /// Takes a ticket back with its result. `first_sent` is when it went out, for a first attempt.
+    #[inline]
+    pub fn record(
+        &self,
+        ticket: Ticket,
+        health: Health,
+        first_sent: Option<Time>,
+        now: Time,
+        rules: &Rules,
+    ) -> Option<Change> {
+        if health != Health::Good || ticket.is_probe() {
+            return self.record_with_care(ticket, health, first_sent, now, rules);
+        }
+        self.end_streak(ticket.epoch);
+        None
+    }
+
+    #[inline]
+    fn end_streak(&self, epoch: u32) {
+        let _unchanged = self.word.fetch_update(Ordering::AcqRel, Ordering::Acquire, |word| {
+            (Word(word).streak() != 0 && Word(word).epoch() == epoch)
+                .then_some(word & !Word::STREAK)
+        });
+    }
+
+    #[cold]
+    fn record_with_care(
+        &self,
+        ticket: Ticket,
+        health: Health,
+        first_sent: Option<Time>,
+        now: Time,
+        rules: &Rules,
+    ) -> Option<Change> {
+        let state = &mut *self.state.lock();
+        if self.word().epoch() != ticket.epoch {
+            return None;
+        }
+        if let Health::Bad { .. } = health {
+            let longer = |word| (Word(word).streak() < Word::STREAK as u32).then_some(word + 1);
+            let before = self.word.fetch_update(Ordering::AcqRel, Ordering::Acquire, longer);
+            if before.is_ok_and(|word| Word(word).streak() == 0) {
+                state.streak_since = now;
+            }
+        }
+        if let Phase::HalfOpen { out, healthy } = &mut state.phase {
+            // A probe that outlived its place still counts, or a slow upstream could never close it.
+            out.retain(|probe| probe.0 != ticket.probe);
+            return match health {
+                Health::Neutral => Some(Change::Vacancy),
+                Health::Good if *healthy + 1 >= rules.probes => Some(self.close(state, now)),
+                Health::Good => {
+                    *healthy += 1;
+                    self.end_streak(ticket.epoch);
+                    Some(Change::Vacancy)
+                }
+                Health::Bad { .. } => {
+                    let longer = scale(state.open_for, rules.open_growth).max(rules.open_for);
+                    Some(self.open(
+                        state,
+                        now,
+                        OpenReason::ProbeFailed,
+                        longer.min(rules.max_open_for),
+                    ))
+                }
+            };
+        }
+        let streak = (self.word().streak(), state.streak_since);
+        let reason = self.evidence.weigh(ticket.epoch, health, first_sent, streak, now, rules)?;
+        (rules.enabled && state.forced.is_none())
+            .then(|| self.open(state, now, reason, rules.open_for))
+    }
+
+    /// Until when it is open, if it is; for ever, as far as it knows, if forced.
+    pub fn open_until(&self, now: Time) -> Option<Refusal> {
+        if self.word().is_closed() {
+            return None;
+        }
+        let state = self.state.lock();
+        match state.phase {
+            Phase::Open { .. } if state.forced.is_some() => {
+                Some(Refusal { until: None, probing: false })
+            }
+            Phase::Open { until } if now < until => {
+                Some(Refusal { until: Some(until), probing: false })
+            }
+            _ => None,
+        }
+    }
+
+    /// Back in automatic, a breaker that was held open probes before it closes.
+    pub fn set_mode(&self, mode: BreakerMode, now: Time) -> Option<Change> {
+        let state = &mut *self.state.lock();
+        let before =
+            std::mem::replace(&mut state.forced, Some(mode).filter(|m| *m != BreakerMode::Auto));
+        match (before.unwrap_or(BreakerMode::Auto), mode) {
+            (before, mode) if before == mode => None,
+            (_, BreakerMode::ForcedOpen) => {
+                self.open(state, now, OpenReason::Forced, Duration::ZERO);
+                Some(Change::Opened(OpenReason::Forced, None))
+            }
+            (BreakerMode::ForcedOpen, BreakerMode::Auto) => Some(self.half_open(state)),
+            _ => {
+                let was_closed = self.word().is_closed();
+                Some(self.close(state, now)).filter(|_| !was_closed)
+            }
+        }
+    }
+
+    pub fn status(&self, now: Time, rules: &Rules) -> (BreakerStatus, Option<Change>) {
+        let state = &mut *self.state.lock();
+        let change = self.age(state, now, rules);
+        let status = BreakerStatus {
+            state: match state.phase {
+                Phase::Closed => BreakerState::Closed,
+                Phase::Open { .. } => BreakerState::Open,
+                Phase::HalfOpen { .. } => BreakerState::HalfOpen,
+            },
+            mode: state.forced.unwrap_or(BreakerMode::Auto),
+            streak: self.word().streak(),
+            opens: state.opens,
+            open_total: state.open_total + state.opened_at.map_or(Duration::ZERO, |at| now - at),
+            opened_at: state.opened_at,
+        };
+        (status, change)
+    }
+
+    pub fn in_flight(&self) -> u64 {
+        self.evidence.in_flight()
+    }
+
+    /// The changes that time, or a new policy, makes by itself.
+    fn age(&self, state: &mut State, now: Time, rules: &Rules) -> Option<Change> {
+        match state.phase {
+            _ if state.forced.is_some() => None,
+            Phase::Closed => None,
+            _ if !rules.enabled => Some(self.close(state, now)),
+            Phase::Open { until } if now >= until => Some(self.half_open(state)),
+            _ => None,
+        }
+    }
+
+    fn open(&self, state: &mut State, now: Time, reason: OpenReason, time: Duration) -> Change {
+        if state.opened_at.is_none() {
+            state.opened_at = Some(now);
+            state.opens += 1;
+        }
+        state.open_for = time;
+        self.enter(state, Phase::Open { until: now + time });
+        Change::Opened(reason, Some(time))
+    }
+
+    fn half_open(&self, state: &mut State) -> Change {
+        self.enter(state, Phase::HalfOpen { out: Vec::new(), healthy: 0 });
+        Change::HalfOpened
+    }
+
+    fn close(&self, state: &mut State, now: Time) -> Change {
+        state.open_total += state.opened_at.take().map_or(Duration::ZERO, |at| now - at);
+        self.evidence.forget();
+        self.enter(state, Phase::Closed);
+        Change::Closed
+    }
+
+    fn enter(&self, state: &mut State, phase: Phase) {
+        let word = self.word();
+        let rest = match phase {
+            Phase::Closed => 0,
+            _ => Word::NOT_CLOSED | u64::from(word.streak()),
+        };
+        self.word.store(u64::from(word.epoch().wrapping_add(1)) << 32 | rest, Ordering::Release);
+        state.phase = phase;
+    }
+}

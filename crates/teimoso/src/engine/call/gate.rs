@@ -1,0 +1,219 @@
+//! When an attempt may go: after its backoff, with the breaker's leave, in its turn.
+
+use std::{ops::ControlFlow, time::Duration};
+
+use super::{Call, Permit, Phase, Step};
+use crate::{
+    engine::{
+        breaker::{Refusal, Ticket},
+        evidence::Health,
+        hold::Place,
+        report::Stop,
+        time::Time,
+        verdict::Safety,
+    },
+    policy::values::WhenOpen,
+};
+
+impl Call<'_> {
+    #[inline]
+    pub(super) fn gate(&mut self) -> Step {
+        let limits = &self.policy.rate_limit;
+        if self.trouble.is_none()
+            && limits.rate.0.is_none()
+            && !limits.cooldown
+            && self.now < self.deadline
+            && let Some(ticket) = self.engine.breaker.admit_if_closed()
+        {
+            return self.send(ticket);
+        }
+        self.gate_with_care()
+    }
+
+    #[cold]
+    fn gate_with_care(&mut self) -> Step {
+        match self.clearance() {
+            ControlFlow::Continue(ticket) => {
+                if let Some(trouble) = &mut self.trouble {
+                    (trouble.ticket, trouble.has_turn) = (None, false);
+                    trouble.stop_waiting(self.now);
+                }
+                self.send(ticket)
+            }
+            ControlFlow::Break(step) => step,
+        }
+    }
+
+    fn clearance(&mut self) -> ControlFlow<Step, Ticket> {
+        if let Some(stop) = self.trouble.as_ref().and_then(|trouble| trouble.halted) {
+            return ControlFlow::Break(Step::Finish(self.finish(stop)));
+        }
+        if self.now >= self.deadline {
+            return self.refuse(Stop::Deadline, None);
+        }
+        if let Some(until) = self.trouble.as_ref().map(|trouble| trouble.not_before) {
+            self.wait_until(until)?;
+        }
+        let ticket = self.breaker_leave()?;
+        if let Err(step) = self.turn() {
+            // The leave is kept through the wait, or every held call would leave for one probe's place.
+            self.trouble().ticket = Some(ticket);
+            return match step {
+                Turn::At(until) => {
+                    self.trouble().not_before = until;
+                    self.wait_until(until).map_continue(|()| ticket)
+                }
+                Turn::TooLate(at) => self.refuse(Stop::RateLimit, Some(at)),
+            };
+        }
+        ControlFlow::Continue(ticket)
+    }
+
+    fn breaker_leave(&mut self) -> ControlFlow<Step, Ticket> {
+        if let Some(ticket) = self.trouble.as_mut().and_then(|trouble| trouble.ticket.take()) {
+            if self.engine.breaker.honours(ticket, self.now) {
+                return ControlFlow::Continue(ticket);
+            }
+            self.tell_breaker(ticket, Health::Neutral, None);
+        }
+        if let Some(place) = self.trouble.as_ref().and_then(|trouble| trouble.held) {
+            return self.leave_hold(place);
+        }
+        let refusal = match self.ask_breaker() {
+            Ok(ticket) => return ControlFlow::Continue(ticket),
+            Err(refusal) => refusal,
+        };
+        let place = self
+            .may_be_held(refusal)
+            .then(|| self.engine.hold.join(self.began, self.policy.breaker.max_waiting));
+        let Some(place) = place.flatten() else {
+            return self.refuse(Stop::BreakerOpen, refusal.come_back(self.now));
+        };
+        let trouble = self.trouble();
+        (trouble.held, trouble.has_turn) = (Some(place), false);
+        self.leave_hold(place)
+    }
+
+    pub(super) fn may_be_held(&self, refusal: Refusal) -> bool {
+        let earliest = refusal.until.filter(|_| !refusal.probing).unwrap_or(self.now);
+        self.policy.breaker.when_open == WhenOpen::Wait && earliest < self.last_useful_moment()
+    }
+
+    fn leave_hold(&mut self, place: Place) -> ControlFlow<Step, Ticket> {
+        let (hold, last) = (&self.engine.hold, self.last_useful_moment());
+        if self.now >= last {
+            return self.refuse(Stop::Deadline, None);
+        }
+        self.wait_until(hold.turn(place).unwrap_or(last).min(last))?;
+        match self.ask_breaker() {
+            Ok(ticket) => {
+                if !ticket.is_probe() {
+                    hold.pace(ticket.epoch(), self.now, self.policy.timeout.total / 2);
+                }
+                self.trouble().held = None;
+                hold.leave(place);
+                ControlFlow::Continue(ticket)
+            }
+            Err(refusal) => ControlFlow::Break(self.wait(refusal.until.unwrap_or(last).min(last))),
+        }
+    }
+
+    fn ask_breaker(&self) -> Result<Ticket, Refusal> {
+        let (leave, change) = self.engine.breaker.admit(self.now, &self.policy.breaker);
+        self.engine.announce(change, self.now);
+        leave
+    }
+
+    /// Takes a turn after any cooldown, then under the rate limit. Fine if the call may go now.
+    fn turn(&mut self) -> Result<(), Turn> {
+        let (now, last) = (self.now, self.last_useful_moment());
+        let limits = &self.policy.rate_limit;
+        let mut served =
+            self.trouble.as_ref().map_or(Time::default(), |trouble| trouble.pause_served);
+        if limits.cooldown
+            && let Some(turn) = self.engine.cooldowns.turn(self.identity, &mut served, now, last)
+        {
+            let trouble = self.trouble();
+            (trouble.pause_served, trouble.has_turn) = (served, false);
+            return Err(turn.map_or_else(Turn::TooLate, Turn::At));
+        }
+        let has_turn = self.trouble.as_ref().is_some_and(|trouble| trouble.has_turn);
+        let Some(rate) = limits.rate.0.filter(|_| !has_turn) else { return Ok(()) };
+        match self.engine.limiter.turn(now, last, rate.0, limits.burst).map_err(Turn::TooLate)? {
+            turn if turn <= now => Ok(()),
+            turn => {
+                self.trouble().has_turn = true;
+                Err(Turn::At(turn))
+            }
+        }
+    }
+
+    /// A queued call keeps a tenth of its time for the attempt. One let go at its very deadline could
+    /// only time out, which would leave a write in doubt and tell a half-open breaker nothing.
+    fn last_useful_moment(&self) -> Time {
+        self.deadline - ((self.deadline - self.began) / 10).min(self.policy.timeout.attempt)
+    }
+
+    fn wait_until(&mut self, until: Time) -> ControlFlow<Step> {
+        if self.now < until {
+            ControlFlow::Break(self.wait(until))
+        } else {
+            ControlFlow::Continue(())
+        }
+    }
+
+    fn wait(&mut self, until: Time) -> Step {
+        let now = self.now;
+        self.trouble().waiting_since.get_or_insert(now);
+        Step::Wait(until)
+    }
+
+    fn refuse<T>(&mut self, stop: Stop, come_back: Option<Time>) -> ControlFlow<Step, T> {
+        self.trouble().detail.retry_after = come_back.map(|at| at - self.now);
+        ControlFlow::Break(Step::Finish(self.finish(Some(stop))))
+    }
+
+    #[inline]
+    fn send(&mut self, ticket: Ticket) -> Step {
+        let (engine, policy, now) = (self.engine, &*self.policy, self.now);
+        let first = self.attempts == 0;
+        self.attempts += 1;
+        if first {
+            engine.budget.first_attempt(now, &policy.budget);
+        }
+        engine.breaker.sent(ticket, now, first, &policy.breaker);
+
+        let full = now + policy.timeout.attempt;
+        let waited = self.trouble.as_ref().is_some_and(|trouble| !trouble.detail.waited.is_zero());
+        let cut_short = self.deadline < full && (self.shortened || waited || !first);
+        // An attempt timeout exists to make room for a retry.
+        let single =
+            self.safety == Safety::Write || (self.safety == Safety::Keyed && !self.replayable);
+        let deadline = if single { self.deadline } else { full.min(self.deadline) };
+        self.phase = Phase::InFlight { ticket, sent: now, cut_short };
+        Step::Send(Permit { attempt: self.attempts, deadline })
+    }
+
+    /// Takes back a permit of which nothing was sent, and refuses the call.
+    pub fn withdraw(&mut self, now: Time, _permit: Permit, stop: Stop) {
+        self.now = self.now.max(now);
+        if let Phase::InFlight { ticket, sent, .. } = self.phase {
+            self.attempts -= 1;
+            self.phase = Phase::Over(Some(stop));
+            self.engine.breaker.landed();
+            self.tell_breaker(ticket, Health::Neutral, (self.attempts == 0).then_some(sent));
+        }
+    }
+}
+
+enum Turn {
+    At(Time),
+    TooLate(Time),
+}
+
+impl Refusal {
+    /// When to tell a caller to come back. A probe's result is usually a moment away.
+    pub(super) fn come_back(self, now: Time) -> Option<Time> {
+        if self.probing { Some(now + Duration::from_secs(1)) } else { self.until }
+    }
+}

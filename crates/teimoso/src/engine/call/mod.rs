@@ -1,0 +1,278 @@
+//! One call: the state machine that a driver turns.
+//!
+//! `gate` decides when an attempt may go, `retry` what follows a result, and `finish` how it ends.
+
+mod finish;
+mod gate;
+mod retry;
+
+use std::{
+    ops::Deref,
+    sync::Arc,
+    task::{Poll, Waker},
+    time::Duration,
+};
+
+use arc_swap::Guard;
+
+use super::{
+    Engine,
+    backoff::Waits,
+    breaker::Ticket,
+    event::Labels,
+    evidence::Health,
+    fate::Fate,
+    hold::Place,
+    report::{Detail, Stop, Summary},
+    time::Time,
+    verdict::{Fault, Safety, Verdict},
+};
+use crate::policy::Policy;
+
+/// What a call is, as far as the rules care.
+#[derive(Clone, Copy, Debug)]
+pub struct Intent<'a> {
+    pub safety: Safety,
+    /// The caller's own limit, which can only shorten `timeout.total`.
+    pub timeout: Option<Duration>,
+    /// Whose cooldown it shares.
+    pub identity: u64,
+    /// In place of the upstream's policy, such as a route's. It shares the breaker and the budget.
+    pub policy: Option<&'a Policy>,
+    pub labels: &'a Labels<'a>,
+}
+
+impl From<Safety> for Intent<'_> {
+    #[inline]
+    fn from(safety: Safety) -> Self {
+        Self { safety, timeout: None, identity: 0, policy: None, labels: &Labels::NONE }
+    }
+}
+
+/// What the driver must do next.
+#[derive(Debug)]
+#[must_use]
+pub enum Step {
+    /// Make an attempt, then [`record`](Call::record) it.
+    Send(Permit),
+    /// Sleep until this time, or until [`Call::poll_woken`] is ready. Waking early does no harm.
+    Wait(Time),
+    /// The call is over.
+    Finish(Summary),
+}
+
+/// Leave to make one attempt. To go on without recording it is to cancel the call.
+#[derive(Debug)]
+#[must_use]
+pub struct Permit {
+    /// Counted from 1.
+    pub attempt: u32,
+    pub deadline: Time,
+}
+
+#[derive(Debug)]
+enum Rules<'a> {
+    Current(Guard<Arc<Policy>>),
+    Given(&'a Policy),
+}
+
+impl Deref for Rules<'_> {
+    type Target = Policy;
+
+    #[inline]
+    fn deref(&self) -> &Policy {
+        match self {
+            Self::Current(policy) => policy,
+            Self::Given(policy) => policy,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Phase {
+    /// The next attempt may go when the gate says so.
+    Ready,
+    InFlight {
+        ticket: Ticket,
+        sent: Time,
+        /// Whether it has less than an attempt's time, for a reason that is not the upstream's.
+        cut_short: bool,
+    },
+    /// Its only attempt succeeded, and has been counted.
+    Succeeded,
+    Over(Option<Stop>),
+    Finished,
+}
+
+/// All that a call needs only once it has waited or failed, apart so that a success allocates nothing.
+#[derive(Debug)]
+struct Trouble {
+    detail: Detail,
+    fate: Fate,
+    waits: Waits,
+    needed_retry: bool,
+    backed_off: Duration,
+    /// Time in this attempt that does not make it slow.
+    excused: Duration,
+    waiting_since: Option<Time>,
+    not_before: Time,
+    /// The breaker's leave, while the call waits for its turn under the rate limit.
+    ticket: Option<Ticket>,
+    held: Option<Place>,
+    has_turn: bool,
+    pause_served: Time,
+    /// No more attempts, with the reason if the caller is still there to hear one.
+    halted: Option<Option<Stop>>,
+    /// With `counts = "calls"`: the first attempt's ticket and time, and the result so far.
+    whole: Option<(Ticket, Time, Health)>,
+}
+
+/// A call in progress. Dropping it at any point cancels it, frees all it holds, and reports it.
+#[derive(Debug)]
+pub struct Call<'a> {
+    engine: &'a Engine,
+    policy: Rules<'a>,
+    labels: &'a Labels<'a>,
+    identity: u64,
+    began: Time,
+    deadline: Time,
+    /// The latest time that the driver gave.
+    now: Time,
+    phase: Phase,
+    attempts: u32,
+    safety: Safety,
+    replayable: bool,
+    shortened: bool,
+    trouble: Option<Box<Trouble>>,
+}
+
+impl Engine {
+    /// Starts a call, which keeps the policy that it starts with.
+    #[inline]
+    pub fn begin<'a>(&'a self, now: Time, intent: impl Into<Intent<'a>>) -> Call<'a> {
+        let Intent { safety, timeout, identity, policy, labels } = intent.into();
+        let policy = policy.map_or_else(|| Rules::Current(self.policy.load()), Rules::Given);
+        let timeout = timeout.filter(|timeout| *timeout < policy.timeout.total);
+        Call {
+            engine: self,
+            labels,
+            identity,
+            began: now,
+            deadline: now + timeout.unwrap_or(policy.timeout.total),
+            now,
+            phase: Phase::Ready,
+            attempts: 0,
+            safety,
+            replayable: true,
+            shortened: timeout.is_some(),
+            trouble: None,
+            policy,
+        }
+    }
+}
+
+impl Call<'_> {
+    /// What to do now. Do not ask again after [`Step::Finish`].
+    #[inline]
+    pub fn next(&mut self, now: Time) -> Step {
+        self.now = self.now.max(now);
+        match self.phase {
+            Phase::Ready => self.gate(),
+            Phase::Succeeded => Step::Finish(self.finish_at_once()),
+            _ => Step::Finish(self.cancel(now)),
+        }
+    }
+
+    /// Ends the call where it is. An attempt in flight may have arrived.
+    pub fn cancel(&mut self, now: Time) -> Summary {
+        self.now = self.now.max(now);
+        if let Phase::InFlight { .. } = self.phase {
+            self.land(Verdict::fault(Fault::Cancelled, true));
+        }
+        match self.phase {
+            Phase::Succeeded => self.finish_at_once(),
+            Phase::Over(stop) => self.finish(stop),
+            _ => self.finish(None),
+        }
+    }
+
+    /// Allows no further attempt: for `stop`, or with no reason if the caller has gone. An attempt
+    /// in flight is still recorded. On a call that has sent nothing, this is a refusal.
+    pub fn halt(&mut self, stop: Option<Stop>) {
+        self.trouble().halted.get_or_insert(stop);
+    }
+
+    /// Whether the request could be sent again. One that cannot gets all of the call's time.
+    pub fn set_replayable(&mut self, replayable: bool) {
+        self.replayable = replayable;
+    }
+
+    /// Moves the deadline by time that does not count, such as that of an upload which is moving.
+    pub fn extend(&mut self, by: Duration) {
+        self.deadline += by;
+        if self.policy.breaker.slow_call.0.is_some() {
+            self.trouble().excused += by;
+        }
+    }
+
+    /// The driver let go of the answer that it was told to keep, and has only an error in its place.
+    pub fn answer_dropped(&mut self) {
+        self.trouble().fate.answer_dropped();
+    }
+
+    /// Ready once a held call should ask for its next step before its time. Others never are.
+    pub fn poll_woken(&self, waker: &Waker) -> Poll<()> {
+        match self.trouble.as_ref().and_then(|trouble| trouble.held) {
+            Some(place) => self.engine.hold.poll(place, waker),
+            None => Poll::Pending,
+        }
+    }
+
+    /// Whether it is waiting for an open breaker.
+    pub fn is_held(&self) -> bool {
+        self.trouble.as_ref().is_some_and(|trouble| trouble.held.is_some())
+    }
+
+    pub fn policy(&self) -> &Policy {
+        &self.policy
+    }
+
+    pub fn deadline(&self) -> Time {
+        self.deadline
+    }
+
+    fn trouble(&mut self) -> &mut Trouble {
+        Self::trouble_in(&mut self.trouble, self.engine)
+    }
+
+    fn trouble_in<'t>(slot: &'t mut Option<Box<Trouble>>, engine: &Engine) -> &'t mut Trouble {
+        slot.get_or_insert_with(|| {
+            let mut rng = engine.rng();
+            Box::new(Trouble {
+                detail: Detail { id: rng.u64(..1 << 40), ..Detail::default() },
+                fate: Fate::default(),
+                waits: Waits::new(rng.u64(..)),
+                needed_retry: false,
+                backed_off: Duration::ZERO,
+                excused: Duration::ZERO,
+                waiting_since: None,
+                not_before: Time::default(),
+                ticket: None,
+                held: None,
+                has_turn: false,
+                pause_served: Time::default(),
+                halted: None,
+                whole: None,
+            })
+        })
+    }
+}
+
+impl Drop for Call<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if !matches!(self.phase, Phase::Finished) {
+            self.cancel(self.now);
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! What a closed breaker has seen, and whether that is reason to open.
+
+use super::{
+    breaker::OpenReason,
+    sync::{Mutex, PerThread},
+    time::Time,
+    window::{Tally, Window},
+};
+use crate::policy::tables::Breaker as Rules;
+
+/// What a result says of the upstream.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Health {
+    Good,
+    Neutral,
+    Bad { timed_out: bool },
+}
+
+#[derive(Debug, Default)]
+#[repr(C)]
+struct Sent {
+    in_flight: Tally,
+    /// The closing that `firsts` belongs to. Each thread empties its own after the next one.
+    epoch: Tally,
+    firsts: Window,
+}
+
+/// First attempts, by when they were sent.
+#[derive(Debug, Default)]
+struct Ended {
+    failed: Window,
+    neutral: Window,
+}
+
+#[derive(Debug, Default)]
+pub struct Evidence {
+    sent: PerThread<Sent>,
+    ended: Mutex<Ended>,
+}
+
+impl Evidence {
+    #[inline]
+    pub fn sent(&self, epoch: u32, first_at: Option<Time>, rules: &Rules) {
+        self.sent.write(|sent| {
+            sent.in_flight.add(1);
+            let Some(at) = first_at else { return };
+            if sent.epoch.get() != u64::from(epoch) {
+                sent.firsts.clear();
+                sent.epoch.set(epoch.into());
+            }
+            sent.firsts.add(at, rules.window);
+        });
+    }
+
+    #[inline]
+    pub fn landed(&self) {
+        self.sent.write(|sent| sent.in_flight.add(-1));
+    }
+
+    pub fn in_flight(&self) -> u64 {
+        let sum = self.sent.iter().fold(0u64, |sum, sent| sum.wrapping_add(sent.in_flight.get()));
+        // An attempt's end on one thread can be read before its start on another.
+        sum.cast_signed().max(0).cast_unsigned()
+    }
+
+    /// Adds a result that was not good. `streak` is its length and when it began.
+    pub fn weigh(
+        &self,
+        epoch: u32,
+        health: Health,
+        first_sent: Option<Time>,
+        streak: (u32, Time),
+        now: Time,
+        rules: &Rules,
+    ) -> Option<OpenReason> {
+        let ended = self.ended.lock();
+        let Health::Bad { timed_out } = health else {
+            ended.neutral.add(first_sent?, rules.window);
+            return None;
+        };
+        if let Some(at) = first_sent {
+            ended.failed.add(at, rules.window);
+        }
+
+        // Errors that come back faster than successes make a streak that is no outage.
+        let convincing = || {
+            now - streak.1 >= rules.grace && (timed_out || u64::from(streak.0) > self.in_flight())
+        };
+        if rules.consecutive_failures.0.is_some_and(|limit| streak.0 >= limit)
+            && (rules.grace.is_zero() || convincing())
+        {
+            return Some(OpenReason::Streak);
+        }
+
+        // Retries are left out: they over-sample whatever is broken.
+        let (limit, _) = rules.failure_rate.0.zip(first_sent)?;
+        let current = self.sent.iter().filter(|sent| sent.epoch.get() == u64::from(epoch));
+        let sent: u64 = current.map(|sent| sent.firsts.at_least(now, rules.window)).sum();
+        let sent = sent.saturating_sub(ended.neutral.at_least(now, rules.window));
+        let failed = ended.failed.at_least(now, rules.window);
+        (sent >= rules.min_calls.into() && failed as f64 > limit * sent as f64)
+            .then_some(OpenReason::Rate)
+    }
+
+    pub fn forget(&self) {
+        let ended = self.ended.lock();
+        ended.failed.clear();
+        ended.neutral.clear();
+    }
+}

@@ -1,0 +1,56 @@
+//! What is known of a write as its attempts come back, and which result the call will end as.
+
+use super::{
+    report::Outcome,
+    verdict::{Effect, Safety, Verdict},
+};
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Fate {
+    arrived: bool,
+    doubt: bool,
+    /// The result that the caller would get if the call ended now.
+    kept: Option<Verdict>,
+    /// Whether the driver still has that result's answer.
+    answer: bool,
+}
+
+impl Fate {
+    /// Takes in a result. True if it replaces the one kept.
+    pub fn add(&mut self, verdict: &Verdict, safety: Safety) -> bool {
+        let casts_doubt = match verdict.effect {
+            Effect::Doubt => safety != Safety::Idempotent,
+            effect => effect == Effect::Unknown,
+        };
+        let says_more = verdict.is_answer() || !self.answer;
+        // SDKs read statuses, not our headers, so a write in doubt ends as the failure that left it so.
+        let replaces = match (self.doubt, casts_doubt) {
+            (true, false) => verdict.effect == Effect::Settled,
+            (false, true) => true,
+            _ => says_more,
+        };
+        self.arrived |= verdict.effect != Effect::NotSent;
+        self.doubt = (self.doubt || casts_doubt) && verdict.effect != Effect::Settled;
+        if replaces {
+            (self.kept, self.answer) = (Some(*verdict), verdict.is_answer());
+        }
+        replaces
+    }
+
+    pub fn answer_dropped(&mut self) {
+        self.answer = false;
+    }
+
+    pub fn kept(&self) -> Option<&Verdict> {
+        self.kept.as_ref()
+    }
+
+    pub fn outcome(&self, safety: Safety) -> Option<Outcome> {
+        let pending = self.kept.is_some_and(|kept| kept.effect == Effect::Pending);
+        if self.doubt || (pending && safety == Safety::Keyed) {
+            Some(Outcome::Unknown)
+        } else {
+            (safety != Safety::Idempotent && !self.arrived).then_some(Outcome::NotSent)
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! The client-side rate limit, and pauses that an upstream asks of one identity.
+
+use std::{collections::HashMap, time::Duration};
+
+use super::{
+    sync::Mutex,
+    time::{Time, scale},
+};
+
+/// Hands out evenly spaced turns, in the order asked.
+#[derive(Debug, Default)]
+pub struct Limiter {
+    /// When the next turn would be if there were no burst.
+    next: Mutex<Time>,
+}
+
+impl Limiter {
+    /// Takes the next turn, unless it would come after `latest`: then that time is the error.
+    pub fn turn(&self, now: Time, latest: Time, rate: f64, burst: u32) -> Result<Time, Time> {
+        let gap = scale(Duration::from_secs(1), 1.0 / rate);
+        let mut next = self.next.lock();
+        let turn = (*next - gap.saturating_mul(burst.saturating_sub(1))).max(now);
+        if turn > latest.max(now) {
+            return Err(turn);
+        }
+        *next = (*next).max(now) + gap;
+        Ok(turn)
+    }
+}
+
+/// The upstream picks a pause's length, and callers pick identities, so both have a limit.
+const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
+const MOST_PAUSES: usize = 10_000;
+
+#[derive(Debug)]
+struct Pause {
+    until: Time,
+    turns: u32,
+}
+
+impl Pause {
+    /// The pace rises steadily: 100 calls in the first second, 400 by the second, 10,000 by the tenth.
+    fn next_turn(&self) -> Time {
+        self.until + scale(Duration::from_millis(100), f64::from(self.turns).sqrt())
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Cooldowns {
+    pauses: Mutex<HashMap<u64, Pause>>,
+}
+
+impl Cooldowns {
+    pub fn pause(&self, identity: u64, now: Time, time: Duration) {
+        let until = now + time.min(LONGEST_PAUSE);
+        let mut pauses = self.pauses.lock();
+        if pauses.len() >= MOST_PAUSES {
+            pauses.retain(|_, pause| pause.next_turn() > now);
+        }
+        if pauses.get(&identity).map_or(pauses.len() < MOST_PAUSES, |pause| pause.until < until) {
+            pauses.insert(identity, Pause { until, turns: 0 });
+        }
+    }
+
+    /// Takes a turn after this identity's pause, if there is one that the call has not sat out.
+    /// `served` is the end of the last pause that it did. A turn after `latest` is the error.
+    pub fn turn(
+        &self,
+        identity: u64,
+        served: &mut Time,
+        now: Time,
+        latest: Time,
+    ) -> Option<Result<Time, Time>> {
+        let mut pauses = self.pauses.lock();
+        let pause = pauses.get_mut(&identity).filter(|pause| pause.until > *served)?;
+        match pause.next_turn() {
+            turn if turn <= now => pauses.remove(&identity).and(None),
+            turn if turn > latest => Some(Err(turn)),
+            turn => {
+                pause.turns = pause.turns.saturating_add(1);
+                *served = pause.until;
+                Some(Ok(turn))
+            }
+        }
+    }
+}

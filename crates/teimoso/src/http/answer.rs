@@ -1,0 +1,143 @@
+//! The decision table: what each answer means for retries, for the breaker and for a write.
+
+use std::time::Duration;
+
+use http::{HeaderMap, StatusCode};
+
+use super::{Prepared, body, flag, names, text, wait};
+use crate::{
+    engine::{Again, Cause, Class, Effect, Outcome, Verdict},
+    policy::{Policy, values::Keys},
+};
+
+/// An answer up to this size is read whole, so that a cut one can be retried, and is kept for the
+/// caller while a retry is made.
+pub const SMALL_ANSWER: usize = 64 << 10;
+
+/// Whether [`judge`] would look into this answer's body. If so, give it the first
+/// [`SMALL_ANSWER`] bytes, even of a body of unknown length.
+pub fn needs_body(status: StatusCode, policy: &Policy) -> bool {
+    policy.profile.is_some_and(|profile| match status.as_u16() {
+        429 => !profile.spent_quota.is_empty(),
+        403 => !profile.limited_403.is_empty(),
+        _ => false,
+    })
+}
+
+/// What an answer means. `body` is as much of it as was read, still encoded.
+pub fn judge(
+    status: StatusCode,
+    headers: &HeaderMap,
+    body: &[u8],
+    request: &Prepared,
+    policy: &Policy,
+) -> Verdict {
+    let status = status.as_u16();
+    let keyed = request.key.is_some() && policy.idempotency.keys != Keys::Unsupported;
+    let (class, again) = match status {
+        ..400 => (Class::Success, Again::No),
+        _ => error(status, headers, body, keyed, policy),
+    };
+    let hint = if again != Again::No || (policy.rate_limit.cooldown && status >= 400) {
+        hint(class, headers, policy)
+    } else {
+        None
+    };
+    let hint = hint.or_else(|| {
+        policy
+            .rate_limit
+            .cooldown
+            .then(|| wait::none_left(headers))
+            .flatten()
+            .filter(|_| again == Again::No)
+    });
+    Verdict {
+        class,
+        again,
+        effect: effect(status, class, headers, keyed, policy),
+        cause: Cause::Status(status),
+        hint,
+    }
+}
+
+fn error(
+    status: u16,
+    headers: &HeaderMap,
+    body: &[u8],
+    keyed: bool,
+    policy: &Policy,
+) -> (Class, Again) {
+    let mut class = match status {
+        429 => Class::Throttled,
+        409 if keyed => Class::Throttled,
+        501 | 505 => Class::Permanent,
+        408 | 500.. => Class::Failure,
+        _ => Class::Permanent,
+    };
+    let mut retry = policy.retry.statuses.contains(status)
+        || (status == 409 && keyed && !policy.statuses_listed);
+    // Cloudflare's way to say that the origin's certificate is bad.
+    if matches!(status, 525 | 526) && headers.contains_key("cf-ray") && !policy.statuses_listed {
+        retry = false;
+    }
+    let mut told = [names::SHOULD_RETRY, names::STRIPE_SHOULD_RETRY]
+        .iter()
+        .any(|name| flag(headers, name) == Some(false))
+        .then_some(false);
+
+    if let Some(profile) = policy.profile {
+        told = told.or(profile.should_retry.and_then(|name| flag(headers, name)));
+        let limited = status == 403
+            && !profile.limited_403.is_empty()
+            && (headers.contains_key(http::header::RETRY_AFTER)
+                || text(headers, "x-ratelimit-remaining") == Some("0")
+                || body::mentions(headers, body, profile.limited_403));
+        if status == 429 && body::mentions(headers, body, profile.spent_quota) {
+            (class, retry) = (Class::Permanent, false);
+        } else if limited || told == Some(true) || profile.transient.contains(&status) {
+            retry |= limited || told == Some(true);
+            if class == Class::Permanent {
+                class = Class::Throttled;
+            }
+        }
+    }
+    match (retry, told) {
+        (false, _) => (class, Again::No),
+        (true, Some(false)) => (class, Again::Forbidden),
+        (true, _) => (class, Again::Yes),
+    }
+}
+
+fn hint(class: Class, headers: &HeaderMap, policy: &Policy) -> Option<Duration> {
+    let profile = policy.profile;
+    let precise =
+        profile.and_then(|profile| wait::decimal(text(headers, profile.retry_after_ms?)?));
+    let told = precise.map(|millis| millis / 1000).filter(|wait| !wait.is_zero());
+    told.or_else(|| wait::retry_after(headers)).or_else(|| {
+        let usual = profile.and_then(|profile| profile.default_wait).map(Duration::from_secs);
+        (class == Class::Throttled).then(|| wait::none_left(headers).or(usual)).flatten()
+    })
+}
+
+fn effect(status: u16, class: Class, headers: &HeaderMap, keyed: bool, policy: &Policy) -> Effect {
+    match text(headers, names::OUTCOME) {
+        Some(inner) if inner == Outcome::Unknown.as_str() => return Effect::Unknown,
+        Some(inner) if inner == Outcome::NotSent.as_str() && status >= 400 => {
+            return Effect::NotSent;
+        }
+        _ => {}
+    }
+    let replayed =
+        || policy.profile.and_then(|profile| flag(headers, profile.replayed?)) == Some(true);
+    match status {
+        200..300 | 303 => Effect::Settled,
+        _ if class != Class::Failure && replayed() => Effect::Settled,
+        // A stored failure is no promise that nothing was done.
+        _ if policy.idempotency.safe_statuses.contains(status) && !replayed() => Effect::Harmless,
+        _ if class == Class::Failure => Effect::Doubt,
+        409 if keyed => Effect::Pending,
+        // The same bytes would have met these the first time.
+        400 | 402 | 404 | 422 if class == Class::Permanent => Effect::Settled,
+        _ => Effect::Silent,
+    }
+}

@@ -1,0 +1,34 @@
+//! Looks for a provider's words in the start of an error's body, which may be compressed.
+
+use std::io::Read;
+
+use http::{HeaderMap, header::CONTENT_ENCODING};
+
+use super::{SMALL_ANSWER, text};
+
+/// The most memory that a Zstandard frame may ask of its decoder, as HTTP's use of it allows.
+const ZSTD_WINDOW: u64 = 8 << 20;
+
+pub(super) fn mentions(headers: &HeaderMap, body: &[u8], words: &[&str]) -> bool {
+    if words.is_empty() {
+        return false;
+    }
+    let encoding = text(headers, CONTENT_ENCODING).unwrap_or("").to_ascii_lowercase();
+    let reader: Box<dyn Read> = match encoding.as_str() {
+        "gzip" | "x-gzip" => Box::new(flate2::read::GzDecoder::new(body)),
+        "deflate" => Box::new(flate2::read::ZlibDecoder::new(body)),
+        "br" => Box::new(brotli_decompressor::Decompressor::new(body, 4096)),
+        "zstd" => {
+            match ruzstd::decoding::StreamingDecoder::new_with_max_window_size(body, ZSTD_WINDOW) {
+                Ok(decoder) => Box::new(decoder),
+                Err(_) => return false,
+            }
+        }
+        _ => Box::new(body),
+    };
+    let mut plain = Vec::new();
+    // What came before a cut or a fault in the encoding is still worth a look.
+    let _partial = reader.take(SMALL_ANSWER as u64).read_to_end(&mut plain);
+    let plain = String::from_utf8_lossy(&plain);
+    words.iter().any(|word| plain.contains(word))
+}

@@ -1,0 +1,38 @@
+//! Makes calls to someone else's API survive that API's failures, without making an outage worse and
+//! without ever doing a write twice.
+
+#[macro_use]
+mod named;
+
+mod clock;
+mod engine;
+#[cfg(feature = "http")]
+mod http;
+mod key;
+mod policy;
+
+pub use engine::{
+    BreakerMode, BreakerState, Cause, Class, EventKind, Fault, OpenReason, Outcome, Stop,
+};
+pub use policy::{
+    PolicyError, Settings,
+    values::{Counts, Growth, Jitter, Keys, OverCap, Preset, WhenOpen},
+};
+
+/// What teimoso's own crates share. None of it is public API: it may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub mod clock {
+        pub use crate::clock::*;
+    }
+    pub mod engine {
+        pub use crate::engine::*;
+    }
+    #[cfg(feature = "http")]
+    pub mod http {
+        pub use crate::http::*;
+    }
+    pub mod policy {
+        pub use crate::policy::*;
+    }
+}
