@@ -1,6 +1,9 @@
-//! Numbers, durations, sizes, shares and rates. Each error gives the cause, then the remedy.
+//! Numbers, durations, sizes, shares, rates and addresses. Each error gives the cause, then the remedy.
 
-use std::time::Duration;
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    time::Duration,
+};
 
 const YEAR: Duration = Duration::from_secs(365 * 86_400);
 
