@@ -2,6 +2,8 @@
 
 mod completions;
 mod error;
+mod interrupt;
+mod mock;
 mod output;
 
 use std::process::ExitCode;
@@ -29,12 +31,14 @@ Exit status: 0 done, 1 a check or the job failed, 2 bad usage or configuration."
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    Mock(mock::Args),
     Completions(completions::Args),
 }
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
     let result = match cli.command {
+        Command::Mock(args) => mock::run(args),
         Command::Completions(args) => completions::run(args),
     };
     result.map_or_else(|error| error.report(), |()| ExitCode::SUCCESS)

@@ -142,3 +142,17 @@ pub fn rate(text: &str) -> Result<f64, String> {
         .filter(|rate| rate.is_finite() && *rate > 0.0)
         .ok_or_else(invalid)
 }
+
+/// An address to listen on: `127.0.0.1:8787`, `[::1]:8787`, `localhost:8787`, or a port on loopback.
+pub fn address(text: &str) -> Result<SocketAddr, String> {
+    let lower = text.trim().to_lowercase();
+    let bare = lower.trim_start_matches("http://").trim_end_matches('/');
+    let port = bare.strip_prefix("localhost:").or(bare.strip_prefix(':')).unwrap_or(bare);
+    port.parse().map(|port| (Ipv4Addr::LOCALHOST, port).into()).or_else(|_| bare.parse()).map_err(
+        |_| {
+            format!(
+                "{text:?} is not an address; write an IP address and a port, as in 127.0.0.1:8787"
+            )
+        },
+    )
+}

@@ -1,13 +1,7 @@
 //! The TOML form of a [`Config`]. Each value is checked where it is read, so that an error has
 //! that value's line.
 
-use std::{
-    collections::BTreeMap,
-    fmt,
-    net::{Ipv4Addr, SocketAddr},
-    path::PathBuf,
-    time::Duration,
-};
+use std::{collections::BTreeMap, fmt, net::SocketAddr, path::PathBuf, time::Duration};
 
 use http::{Method, StatusCode};
 use serde::{
@@ -63,12 +57,7 @@ values! {
         Ok(_) => Ok(text.to_owned()),
         Err(_) => Err(format!("{text:?} is not a method; write one such as \"POST\"")),
     };
-    Address(SocketAddr) = "an address such as \"127.0.0.1:8080\"", |text| {
-        let text = text.trim();
-        let port = text.strip_prefix("localhost").unwrap_or(text).trim_start_matches(':');
-        (port.parse().map(|port| (Ipv4Addr::LOCALHOST, port).into()).or_else(|_| text.parse()))
-            .map_err(|_| format!("{text:?} is not an address; write one such as 127.0.0.1:8080"))
-    };
+    Address(SocketAddr) = "an address such as \"127.0.0.1:8080\"", units::address;
 }
 
 /// A table that is checked as a whole. Doing so inside the visitor gives the error its line.

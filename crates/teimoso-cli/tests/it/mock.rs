@@ -24,7 +24,9 @@ impl Running {
 
     fn curl(&self, path: &str, args: &[&str]) -> String {
         let url = format!("{}{path}", self.url);
-        stdout(&Command::new("curl").args(["-s", "--noproxy", "*", &url]).args(args).output().unwrap())
+        stdout(
+            &Command::new("curl").args(["-s", "--noproxy", "*", &url]).args(args).output().unwrap(),
+        )
     }
 
     fn status(&self, args: &[&str]) -> String {
