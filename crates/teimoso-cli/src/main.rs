@@ -3,6 +3,7 @@
 mod completions;
 mod error;
 mod interrupt;
+mod logs;
 mod mock;
 mod output;
 
@@ -20,6 +21,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    #[command(flatten)]
+    logs: logs::Args,
 }
 
 const EXAMPLES: &str = "\
@@ -35,11 +38,20 @@ enum Command {
     Completions(completions::Args),
 }
 
+impl Command {
+    /// Other commands tell their own story, which a log would drown.
+    fn is_server(&self) -> bool {
+        matches!(self, Self::Mock(_))
+    }
+}
+
 fn main() -> ExitCode {
     let cli = Cli::parse();
+    let log = logs::start(&cli.logs, cli.command.is_server());
     let result = match cli.command {
         Command::Mock(args) => mock::run(args),
         Command::Completions(args) => completions::run(args),
     };
+    drop(log);
     result.map_or_else(|error| error.report(), |()| ExitCode::SUCCESS)
 }

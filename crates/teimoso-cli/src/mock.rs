@@ -1,10 +1,6 @@
 //! `teimoso mock`.
 
-use std::{
-    io::{self, IsTerminal, Write},
-    net::SocketAddr,
-    path::PathBuf,
-};
+use std::{net::SocketAddr, path::PathBuf};
 
 use teimoso_input::units;
 use teimoso_mock::{Config, Mock, Script};
@@ -72,22 +68,8 @@ pub fn run(args: Args) -> Result {
             Some(_) => Error::failed(format!("{error}; choose another address with --listen")),
             None => Error::usage(error),
         })?;
-        announce(&mock);
+        tracing::info!(event = "listening", address = %mock.address(), url = %mock.url());
         std::future::pending().await
     })?
     .unwrap_or(Ok(()))
-}
-
-fn announce(mock: &Mock) {
-    let (address, url) = (mock.address(), mock.url());
-    let line = if io::stderr().is_terminal() {
-        format!("listening on {url}\nwhat arrives is at {url}/_mock/requests")
-    } else {
-        let time = jiff::Timestamp::now();
-        format!(
-            r#"{{"time":"{time:.3}","level":"info","event":"listening","address":"{address}","url":"{url}"}}"#
-        )
-    };
-    // A mock is of use with nobody reading its log.
-    let _ = writeln!(io::stderr(), "{line}");
 }

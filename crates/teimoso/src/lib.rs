@@ -9,6 +9,7 @@ mod engine;
 #[cfg(feature = "http")]
 mod http;
 mod key;
+mod observe;
 mod policy;
 
 pub use engine::{
@@ -31,6 +32,9 @@ pub mod internal {
     #[cfg(feature = "http")]
     pub mod http {
         pub use crate::http::*;
+    }
+    pub mod observe {
+        pub use crate::observe::*;
     }
     pub mod policy {
         pub use crate::policy::*;

@@ -67,6 +67,8 @@ pub struct Engine {
     name: String,
     policy: ArcSwap<Policy>,
     listeners: ArcSwap<Vec<Arc<Listener>>>,
+    #[cfg(feature = "tracing")]
+    log: crate::observe::log::Log,
     breaker: Breaker,
     budget: budget::Budget,
     limiter: limiter::Limiter,
@@ -93,6 +95,8 @@ impl Engine {
             name: name.into(),
             policy: ArcSwap::from_pointee(policy),
             listeners: ArcSwap::default(),
+            #[cfg(feature = "tracing")]
+            log: Default::default(),
             breaker: Breaker::default(),
             budget: Default::default(),
             limiter: Default::default(),
@@ -181,8 +185,10 @@ impl Engine {
         summary: Option<&Summary>,
     ) {
         let record = Record { upstream: &self.name, at, kind, call, summary };
+        // A panic from here could leak a probe's place, or lose the result of a write.
+        #[cfg(feature = "tracing")]
+        let _reported = catch_unwind(AssertUnwindSafe(|| self.log.write(&record)));
         for listener in self.listeners.load().iter() {
-            // A panic from here could leak a probe's place, or lose the result of a write.
             let _reported = catch_unwind(AssertUnwindSafe(|| listener.0(&record)));
         }
     }
