@@ -12,7 +12,7 @@ use crate::{
     body::Body,
     control,
     record::KEPT_BODY,
-    state::{Shared, State},
+    state::{Plan, Shared, State},
     step::Fault,
 };
 
@@ -28,15 +28,44 @@ impl fmt::Display for Abort {
 
 impl std::error::Error for Abort {}
 
-pub(crate) async fn exchange(
-    shared: &Arc<Shared>,
+pub(crate) fn exchange(
+    shared: Arc<Shared>,
     connection: u64,
     request: http::Request<Incoming>,
-) -> Result<Response<Body>, Abort> {
+) -> impl Future<Output = Result<Response<Body>, Abort>> {
+    // hyper drops an exchange whose client has hung up, even unpolled. What arrived must still be
+    // logged and applied, so that part is a task of its own.
+    let intake = tokio::spawn(take_in(shared, connection, request));
+    async move {
+        match intake.await {
+            Ok(Intake::Planned(planned)) => carry_out(*planned).await,
+            Ok(Intake::Control(response)) => Ok(*response),
+            Ok(Intake::Broken) | Err(_) => Err(Abort(Fault::Close)),
+        }
+    }
+}
+
+enum Intake {
+    Planned(Box<Planned>),
+    Control(Box<Response<Body>>),
+    /// Its body broke off, so it takes no step.
+    Broken,
+}
+
+struct Planned {
+    plan: Plan,
+    head: Parts,
+    /// The answer of the real upstream, if it was asked.
+    real: Option<Response<Body>>,
+    waiting: Waiting,
+}
+
+async fn take_in(shared: Arc<Shared>, connection: u64, request: http::Request<Incoming>) -> Intake {
     let arrived = Instant::now();
     let (head, mut incoming) = request.into_parts();
     if let Some(command) = head.uri.path().strip_prefix("/_mock/") {
-        return Ok(Box::pin(control::handle(shared, command, &head, incoming)).await);
+        let response = Box::pin(control::handle(&shared, command, &head, incoming)).await;
+        return Intake::Control(Box::new(response));
     }
 
     // What goes to a real upstream cannot be read to its end first: it would have to be kept.
@@ -61,18 +90,26 @@ pub(crate) async fn exchange(
         state.log(request);
         (plan, ticket)
     });
-    let mut waiting = Waiting { shared, ticket, abandoned: true };
-    let plan = plan.ok_or(Abort(Fault::Close))?;
+    let waiting = Waiting { shared: shared.clone(), ticket, abandoned: true };
+    let Some(plan) = plan else { return Intake::Broken };
 
     let mut real = None;
-    if forwards && plan.step.applies() {
-        let body = Body::relay(start, incoming);
-        // A task of its own, so that a client that hangs up does not take its write back.
-        real = tokio::spawn(forward(shared.clone(), ticket, head.clone(), body)).await.ok();
+    if let Some(upstream) = shared.upstream.as_ref().filter(|_| plan.step.applies()) {
+        let answer = Box::pin(upstream.send(head.clone(), Body::relay(start, incoming))).await;
+        let response = answer.unwrap_or_else(|cause| {
+            problem(StatusCode::BAD_GATEWAY, &format!("the mock's upstream failed: {cause}"))
+        });
+        shared.change(|state| note_real_answer(state, ticket, &response));
+        real = Some(response);
     } else {
         while let Some(Ok(_)) = incoming.frame().await {}
     }
+    Intake::Planned(Box::new(Planned { plan, head, real, waiting }))
+}
 
+async fn carry_out(planned: Planned) -> Result<Response<Body>, Abort> {
+    let Planned { plan, head, real, mut waiting } = planned;
+    let shared = waiting.shared.clone();
     if !plan.wait.is_zero() {
         tokio::time::sleep(plan.wait).await;
     }
@@ -118,29 +155,19 @@ fn describe(head: &Parts, connection: u64, hide_credentials: bool) -> Request {
     Request { connection, method, target, headers, ..Request::default() }
 }
 
-async fn forward(shared: Arc<Shared>, ticket: Ticket, head: Parts, body: Body) -> Response<Body> {
-    let answer = match &shared.upstream {
-        Some(upstream) => upstream.send(head, body).await,
-        None => Err("there is none".to_owned()),
-    };
-    let response = answer.unwrap_or_else(|cause| {
-        problem(StatusCode::BAD_GATEWAY, &format!("the mock's upstream failed: {cause}"))
-    });
+fn note_real_answer(state: &mut State, ticket: Ticket, response: &Response<Body>) {
+    let Some(request) = ticket.request(state) else { return };
+    if request.fault.is_none_or(Fault::answers) {
+        request.status.get_or_insert(response.status().as_u16());
+    }
     let replayed = response.headers().get(answer::REPLAYED).is_some_and(|value| value == "true");
-    shared.change(|state| {
-        let Some(request) = ticket.request(state) else { return };
-        if request.fault.is_none_or(Fault::answers) {
-            request.status.get_or_insert(response.status().as_u16());
-        }
-        request.replayed = replayed;
-        request.applied = request.is_write() && response.status().is_success() && !replayed;
-        if request.applied {
-            let request = request.clone();
-            state.create(&request);
-        }
-        state.books.counts.replays += u64::from(replayed);
-    });
-    response
+    request.replayed = replayed;
+    request.applied = request.is_write() && response.status().is_success() && !replayed;
+    if request.applied {
+        let request = request.clone();
+        state.create(&request);
+    }
+    state.books.counts.replays += u64::from(replayed);
 }
 
 /// Finds a request in the books again, unless they were reset meanwhile.
@@ -157,14 +184,14 @@ impl Ticket {
     }
 }
 
-/// Records the end of a request's wait. hyper drops the exchange when the client hangs up.
-struct Waiting<'a> {
-    shared: &'a Shared,
+/// Records the end of a request's wait, however it ends.
+struct Waiting {
+    shared: Arc<Shared>,
     ticket: Ticket,
     abandoned: bool,
 }
 
-impl Drop for Waiting<'_> {
+impl Drop for Waiting {
     fn drop(&mut self) {
         self.shared.change(|state| {
             if state.books.opened == self.ticket.books {

@@ -61,7 +61,7 @@ async fn connection(
 ) {
     let _ = stream.set_nodelay(true);
     let ended = {
-        let service = service_fn(|request| exchange(&shared, number, request));
+        let service = service_fn(|request| exchange(shared.clone(), number, request));
         let mut builder = http1::Builder::new();
         builder.max_buf_size(BUFFER);
         let mut http = pin!(builder.serve_connection(TokioIo::new(&mut stream), service));
