@@ -1,4 +1,6 @@
-//! Idempotency keys of our own making.
+//! A call's idempotency key.
+
+use std::{fmt, sync::Arc};
 
 use uuid::{Uuid, fmt::Hyphenated};
 
@@ -7,30 +9,48 @@ use crate::{
     policy::{Policy, values::Keys},
 };
 
-/// A random UUID, bare, as deployed APIs take it. It never comes from a seed: two processes with one
-/// seed would have their payments taken for each other's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Generated([u8; Hyphenated::LENGTH]);
+#[derive(Clone, Default, PartialEq, Eq)]
+pub(crate) enum Key {
+    #[default]
+    None,
+    Generated([u8; Hyphenated::LENGTH]),
+    Given(Arc<str>),
+}
 
-impl Generated {
-    pub(crate) fn new() -> Self {
+impl Key {
+    /// A random UUID, bare, as deployed APIs take it. It never comes from a seed: two processes with
+    /// one seed would have their payments taken for each other's.
+    pub(crate) fn generate() -> Self {
         let mut text = [0; Hyphenated::LENGTH];
         Uuid::new_v4().hyphenated().encode_lower(&mut text);
-        Self(text)
+        Self::Generated(text)
     }
 
-    pub(crate) fn as_str(&self) -> &str {
-        std::str::from_utf8(&self.0).unwrap_or_default()
+    #[inline]
+    pub(crate) fn as_str(&self) -> Option<&str> {
+        match self {
+            Self::None => None,
+            Self::Generated(text) => std::str::from_utf8(text).ok(),
+            Self::Given(text) => Some(text),
+        }
     }
+}
+
+impl fmt::Debug for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.as_str().fmt(f)
+    }
+}
+
+/// A blank key is none. The draft standard quotes its keys, so `""` is blank too.
+pub(crate) fn is_blank(key: &[u8]) -> bool {
+    key.iter().all(|byte| byte.is_ascii_whitespace() || *byte == b'"')
 }
 
 impl Safety {
     /// A key protects a write only where the upstream honours it.
     pub fn of_write(has_key: bool, policy: &Policy) -> Self {
-        if has_key && policy.idempotency.keys != Keys::Unsupported {
-            Self::Keyed
-        } else {
-            Self::Write
-        }
+        let honoured = policy.idempotency.keys != Keys::Unsupported;
+        if has_key && honoured { Self::Keyed } else { Self::Write }
     }
 }

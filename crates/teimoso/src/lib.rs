@@ -5,15 +5,27 @@
 mod named;
 
 mod clock;
+mod drivers;
 mod engine;
+#[warn(missing_docs)]
+mod handle;
 #[cfg(feature = "http")]
 mod http;
 mod key;
 mod observe;
 mod policy;
 
+pub use clock::ManualClock;
+#[cfg(feature = "tower")]
+pub use drivers::tower;
 pub use engine::{
     BreakerMode, BreakerState, Cause, Class, EventKind, Fault, OpenReason, Outcome, Stop,
+};
+#[cfg(feature = "http")]
+pub use handle::Hosts;
+pub use handle::{
+    Attempt, Backoff, Breaker, BreakerOpen, BreakerPermit, Builder, Call, Done, Error, Event,
+    Failure, Fallback, Report, Unfinished, Upstream,
 };
 pub use policy::{
     PolicyError, Settings,
@@ -24,7 +36,11 @@ pub use policy::{
 #[doc(hidden)]
 pub mod internal {
     pub mod clock {
-        pub use crate::clock::*;
+        pub use crate::clock::{instant, now};
+    }
+    #[cfg(all(feature = "http", feature = "tokio"))]
+    pub mod exchange {
+        pub use crate::drivers::{body::Body, exchange::*};
     }
     pub mod engine {
         pub use crate::engine::*;

@@ -127,6 +127,16 @@ enum Phase {
     },
 }
 
+impl Phase {
+    fn named(&self) -> BreakerState {
+        match self {
+            Self::Closed => BreakerState::Closed,
+            Self::Open { .. } => BreakerState::Open,
+            Self::HalfOpen { .. } => BreakerState::HalfOpen,
+        }
+    }
+}
+
 #[derive(Debug, Default)]
 struct State {
     phase: Phase,
@@ -323,11 +333,7 @@ impl Breaker {
         let state = &mut *self.state.lock();
         let change = self.age(state, now, rules);
         let status = BreakerStatus {
-            state: match state.phase {
-                Phase::Closed => BreakerState::Closed,
-                Phase::Open { .. } => BreakerState::Open,
-                Phase::HalfOpen { .. } => BreakerState::HalfOpen,
-            },
+            state: state.phase.named(),
             mode: state.forced.unwrap_or(BreakerMode::Auto),
             streak: self.word().streak(),
             opens: state.opens,
@@ -335,6 +341,10 @@ impl Breaker {
             opened_at: state.opened_at,
         };
         (status, change)
+    }
+
+    pub fn state(&self) -> BreakerState {
+        self.state.lock().phase.named()
     }
 
     pub fn in_flight(&self) -> u64 {

@@ -43,8 +43,11 @@ pub use call::{Call, Intent, Permit, Step};
 pub use counters::{BOUNDS_MS, Counts};
 pub use event::{EventKind, Labels, Record};
 pub use report::{AttemptLog, Detail, Outcome, Stop, Summary};
+pub(crate) use sync::Mutex;
 pub use time::Time;
 pub use verdict::{Again, Cause, Class, Effect, Fault, Safety, Verdict};
+#[cfg(feature = "http")]
+pub(crate) use window::Tally;
 
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
@@ -129,6 +132,11 @@ impl Engine {
 
     pub fn set_breaker_mode(&self, now: Time, mode: BreakerMode) {
         self.announce(self.breaker.set_mode(mode, now), now);
+    }
+
+    /// The breaker's state as it was last left, which makes no event.
+    pub fn breaker_state(&self) -> BreakerState {
+        self.breaker.state()
     }
 
     /// Asking moves a breaker whose time is up to half-open.

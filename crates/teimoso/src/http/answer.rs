@@ -38,19 +38,14 @@ pub fn judge(
         ..400 => (Class::Success, Again::No),
         _ => error(status, headers, body, keyed, policy),
     };
-    let hint = if again != Again::No || (policy.rate_limit.cooldown && status >= 400) {
-        hint(class, headers, policy)
-    } else {
-        None
+    let hint = match again {
+        Again::No if policy.rate_limit.cooldown && status < 400 => wait::none_left(headers),
+        Again::No if policy.rate_limit.cooldown => {
+            wait::retry_after(headers).or_else(|| wait::none_left(headers))
+        }
+        Again::No => None,
+        Again::Yes | Again::Forbidden => hint(class, headers, policy),
     };
-    let hint = hint.or_else(|| {
-        policy
-            .rate_limit
-            .cooldown
-            .then(|| wait::none_left(headers))
-            .flatten()
-            .filter(|_| again == Again::No)
-    });
     Verdict {
         class,
         again,
@@ -58,6 +53,23 @@ pub fn judge(
         cause: Cause::Status(status),
         hint,
     }
+}
+
+/// Gives an answer the class that the user's closure chose. That can put a write in doubt, but can
+/// never make one safe to send again.
+pub fn overrule(verdict: Verdict, class: Class, headers: &HeaderMap, policy: &Policy) -> Verdict {
+    if !matches!(class, Class::Throttled | Class::Failure) {
+        return Verdict { class, again: Again::No, ..verdict };
+    }
+    let effect = match verdict.effect {
+        Effect::Settled | Effect::Silent | Effect::Pending if class == Class::Failure => {
+            Effect::Doubt
+        }
+        Effect::Settled if verdict.class == Class::Success => Effect::Doubt,
+        Effect::Settled => Effect::Silent,
+        effect => effect,
+    };
+    Verdict { class, again: Again::Yes, effect, hint: hint(class, headers, policy), ..verdict }
 }
 
 fn error(

@@ -11,7 +11,7 @@ use teimoso_input::{Scalar, units};
 use super::names;
 use crate::{
     engine::{Intent, Labels, Safety},
-    key::Generated,
+    key::{Key, is_blank},
     policy::{Policy, values::Keys},
 };
 
@@ -60,7 +60,7 @@ pub fn prepare(
 
     let rules = &policy.idempotency;
     let key = headers.iter().find(|(name, _)| name.as_str().eq_ignore_ascii_case(&rules.header.0));
-    prepared.key = key.map(|(_, key)| key).filter(|key| !is_blank(key)).cloned();
+    prepared.key = key.map(|(_, key)| key).filter(|key| !is_blank(key.as_bytes())).cloned();
     if idempotent.unwrap_or_else(|| is_idempotent(method, path, policy)) {
         prepared.safety = Safety::Idempotent;
         return Ok(prepared);
@@ -68,7 +68,7 @@ pub fn prepare(
     if prepared.key.is_none()
         && rules.keys == Keys::Generate
         && let Ok(name) = HeaderName::try_from(&rules.header.0)
-        && let Ok(key) = HeaderValue::from_str(Generated::new().as_str())
+        && let Ok(key) = HeaderValue::from_str(Key::generate().as_str().unwrap_or_default())
         && headers.try_insert(name, key.clone()).is_ok()
     {
         (prepared.key, prepared.generated) = (Some(key), true);
@@ -79,11 +79,6 @@ pub fn prepare(
 
 fn is_ours(name: &HeaderName) -> bool {
     name.as_str().starts_with("teimoso-")
-}
-
-/// The draft standard quotes its keys, so `""` is blank too.
-fn is_blank(key: &HeaderValue) -> bool {
-    key.as_bytes().iter().all(|byte| byte.is_ascii_whitespace() || *byte == b'"')
 }
 
 fn own<T>(

@@ -104,7 +104,9 @@ impl Call<'_> {
         if self.now >= last {
             return self.refuse(Stop::Deadline, None);
         }
-        self.wait_until(hold.turn(place).unwrap_or(last).min(last))?;
+        let turn = hold.turn(place);
+        self.trouble().behind_others = turn.is_none();
+        self.wait_until(turn.unwrap_or(last).min(last))?;
         match self.ask_breaker() {
             Ok(ticket) => {
                 if !ticket.is_probe() {
@@ -114,7 +116,10 @@ impl Call<'_> {
                 hold.leave(place);
                 ControlFlow::Continue(ticket)
             }
-            Err(refusal) => ControlFlow::Break(self.wait(refusal.until.unwrap_or(last).min(last))),
+            Err(refusal) => {
+                self.trouble().behind_others = refusal.probing || refusal.until.is_none();
+                ControlFlow::Break(self.wait(refusal.until.unwrap_or(last).min(last)))
+            }
         }
     }
 

@@ -119,6 +119,7 @@ struct Trouble {
     /// The breaker's leave, while the call waits for its turn under the rate limit.
     ticket: Option<Ticket>,
     held: Option<Place>,
+    behind_others: bool,
     has_turn: bool,
     pause_served: Time,
     /// No more attempts, with the reason if the caller is still there to hear one.
@@ -233,6 +234,16 @@ impl Call<'_> {
         self.trouble.as_ref().is_some_and(|trouble| trouble.held.is_some())
     }
 
+    /// Whether it is held with nothing to wait for but another call, or a person.
+    pub fn waits_for_others(&self) -> bool {
+        self.is_held() && self.trouble.as_ref().is_some_and(|trouble| trouble.behind_others)
+    }
+
+    #[inline]
+    pub fn is_finished(&self) -> bool {
+        matches!(self.phase, Phase::Finished)
+    }
+
     pub fn policy(&self) -> &Policy {
         &self.policy
     }
@@ -259,6 +270,7 @@ impl Call<'_> {
                 not_before: Time::default(),
                 ticket: None,
                 held: None,
+                behind_others: false,
                 has_turn: false,
                 pause_served: Time::default(),
                 halted: None,
@@ -271,7 +283,7 @@ impl Call<'_> {
 impl Drop for Call<'_> {
     #[inline]
     fn drop(&mut self) {
-        if !matches!(self.phase, Phase::Finished) {
+        if !self.is_finished() {
             self.cancel(self.now);
         }
     }

@@ -1,0 +1,107 @@
+//! The same rules for a reqwest-middleware stack.
+
+use std::io;
+
+use http::{Extensions, HeaderMap};
+use reqwest::{Request, Response};
+use reqwest_middleware::{Error, Next};
+use teimoso::{
+    Done, Fault, Hosts,
+    internal::exchange::{Lost, Transport, exchange},
+};
+
+use crate::transport::{self, Outgoing};
+
+/// teimoso's rules as a `reqwest-middleware` layer. The middleware after it runs for each attempt.
+///
+/// As is usual with reqwest, an answer of any status is `Ok`. **A 504 to a write may hide a write
+/// that was applied**, so read the [`Report`](teimoso::Report) among the answer's extensions. A call
+/// with no answer is a middleware error that downcasts to
+/// `teimoso::Error<reqwest_middleware::Error>`.
+///
+/// ```
+/// use teimoso::{Hosts, Report, Settings};
+///
+/// # #[tokio::main]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let mock = teimoso_mock::Mock::start("503:retry-after=0.01,200")?;
+/// # let url = mock.url();
+/// let client = reqwest_middleware::ClientBuilder::new(reqwest::Client::new())
+///     .with(teimoso_reqwest::Middleware::new(Hosts::new(Settings::new())?))
+///     .build();
+/// let answer = client.get(url).send().await?;
+/// assert_eq!(answer.extensions().get().map(Report::attempts), Some(2));
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug)]
+pub struct Middleware {
+    hosts: Hosts,
+    direct: bool,
+}
+
+impl Middleware {
+    /// Takes [`Hosts`], or one [`Upstream`](teimoso::Upstream) for every request.
+    pub fn new(hosts: impl Into<Hosts>) -> Self {
+        Self { hosts: hosts.into(), direct: false }
+    }
+
+    /// Promises that nothing after this middleware, the client included, follows redirects or retries,
+    /// so that a failure to connect proves that a write never arrived. By default nothing proves that.
+    #[must_use]
+    pub fn trust_connect_errors(self) -> Self {
+        Self { direct: true, ..self }
+    }
+}
+
+#[async_trait::async_trait]
+impl reqwest_middleware::Middleware for Middleware {
+    async fn handle(
+        &self,
+        request: Request,
+        extensions: &mut Extensions,
+        next: Next<'_>,
+    ) -> Result<Response, Error> {
+        let (method, url) = (request.method().clone(), request.url().clone());
+        let upstream = transport::upstream(&self.hosts, &url);
+        let (request, headers) = Outgoing::new(request);
+        let sender = Sender { next, extensions, request, direct: self.direct };
+        exchange(&upstream, (&method, url.path(), headers), sender, |kept, _| {
+            kept.map(transport::delivered)
+        })
+        .await
+        .map(Done::into_inner)
+        .map_err(Error::middleware)
+    }
+}
+
+struct Sender<'a> {
+    next: Next<'a>,
+    extensions: &'a mut Extensions,
+    request: Outgoing,
+    direct: bool,
+}
+
+impl Transport for Sender<'_> {
+    type Body = reqwest::Body;
+    type Error = Error;
+
+    fn body(&self) -> Option<&[u8]> {
+        self.request.body()
+    }
+
+    async fn send(
+        &mut self,
+        headers: HeaderMap,
+    ) -> Result<http::Response<reqwest::Body>, Lost<Error>> {
+        match self.next.clone().run(self.request.attempt(headers), self.extensions).await {
+            Ok(answer) => Ok(transport::incoming(answer)),
+            Err(Error::Reqwest(error)) => Err(transport::lost(error, self.direct)),
+            // Another middleware gave up, before or after sending, which says nothing of the upstream.
+            Err(error) => Err(Lost { error, fault: Fault::Cancelled, may_have_arrived: true }),
+        }
+    }
+
+    fn invalid(error: io::Error) -> Error {
+        Error::middleware(error)
+    }
+}

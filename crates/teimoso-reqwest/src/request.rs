@@ -1,0 +1,82 @@
+//! A request in the making.
+
+use std::{fmt, time::Duration};
+
+use http::{HeaderName, HeaderValue, Method};
+use reqwest::{RequestBuilder, Response};
+use teimoso::{Done, Error, internal::http::names};
+
+use crate::{Client, HttpError};
+
+/// A request in the making. It is a type of its own so that `send` cannot go around teimoso; reach
+/// reqwest's other options through [`with`](Self::with).
+#[must_use = "a request does nothing until it is sent"]
+pub struct Request {
+    client: Client,
+    method: Method,
+    builder: RequestBuilder,
+}
+
+impl Request {
+    pub(crate) fn new(client: Client, method: Method, builder: RequestBuilder) -> Self {
+        Self { client, method, builder }
+    }
+
+    /// Applies any of reqwest's options, as in `.with(|request| request.bearer_auth(token))`.
+    pub fn with(self, change: impl FnOnce(RequestBuilder) -> RequestBuilder) -> Self {
+        Self { builder: change(self.builder), ..self }
+    }
+
+    /// Adds a header. An idempotency key of your own goes here.
+    pub fn header<K, V>(self, name: K, value: V) -> Self
+    where
+        HeaderName: TryFrom<K, Error: Into<http::Error>>,
+        HeaderValue: TryFrom<V, Error: Into<http::Error>>,
+    {
+        self.with(|request| request.header(name, value))
+    }
+
+    /// Sets the body. One that is a stream is sent once.
+    pub fn body(self, body: impl Into<reqwest::Body>) -> Self {
+        self.with(|request| request.body(body))
+    }
+
+    /// Sets a JSON body.
+    #[cfg(feature = "json")]
+    pub fn json(self, body: &(impl serde::Serialize + ?Sized)) -> Self {
+        self.with(|request| request.json(body))
+    }
+
+    /// Says that the request does no harm if it happens twice, such as a search by POST.
+    pub fn idempotent(self) -> Self {
+        self.header(names::IDEMPOTENT, "true")
+    }
+
+    /// Gives the whole call less time than the upstream's total timeout. It cannot give more.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        let year = Duration::from_secs(365 * 86_400);
+        self.header(names::TIMEOUT, format!("{}us", timeout.min(year).as_micros()))
+    }
+
+    /// Names the call in events and logs, such as by an order's id, in at most 256 bytes.
+    pub fn reference(self, reference: &str) -> Self {
+        self.header(names::REFERENCE, reference)
+    }
+
+    /// Makes the call.
+    pub async fn send(self) -> Result<Done<Response>, Error<HttpError>> {
+        match self.builder.build() {
+            Ok(request) => self.client.execute(request).await,
+            Err(error) => {
+                self.client.hosts().get("invalid").refuse(Err(error.into()), &self.method)
+            }
+        }
+    }
+}
+
+/// reqwest's own would show the URL and the headers.
+impl fmt::Debug for Request {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Request").field("method", &self.method).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,134 @@
+//! A body whose start has been read already.
+
+use std::{
+    error::Error,
+    fmt,
+    future::poll_fn,
+    io,
+    pin::Pin,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use bytes::{Buf, BufMut, Bytes, BytesMut};
+use http::HeaderMap;
+use http_body::{Frame, SizeHint};
+use tokio::time::{Sleep, sleep};
+
+pub(crate) type BoxError = Box<dyn Error + Send + Sync>;
+
+/// A request's or an answer's body: the part that teimoso has read, then the rest as it comes.
+pub struct Body<B> {
+    start: Bytes,
+    trailers: Option<HeaderMap>,
+    rest: Option<Pin<Box<B>>>,
+    idle: Option<Duration>,
+    silence: Option<Pin<Box<Sleep>>>,
+}
+
+impl<B: http_body::Body> Body<B> {
+    pub(crate) fn unread(body: B) -> Self {
+        let rest = (!body.is_end_stream()).then(|| Box::pin(body));
+        Self { start: Bytes::new(), trailers: None, rest, idle: None, silence: None }
+    }
+
+    /// Whether it says that it has at most `limit` bytes.
+    pub(crate) fn fits(&self, limit: usize) -> bool {
+        self.rest
+            .as_ref()
+            .is_none_or(|rest| rest.size_hint().upper().is_some_and(|most| most <= limit as u64))
+    }
+
+    /// Reads to the end, or until more than `limit` bytes are in.
+    pub(crate) async fn read(&mut self, limit: usize) -> Result<(), B::Error> {
+        let mut start = BytesMut::new();
+        while let Some(rest) = self.rest.as_mut().filter(|_| start.len() <= limit) {
+            match poll_fn(|cx| rest.as_mut().poll_frame(cx))
+                .await
+                .transpose()?
+                .map(Frame::into_data)
+            {
+                Some(Ok(data)) => start.put(data),
+                Some(Err(frame)) => self.trailers = frame.into_trailers().ok(),
+                None => self.rest = None,
+            }
+        }
+        self.start = start.freeze();
+        Ok(())
+    }
+}
+
+impl<B> Body<B> {
+    pub(crate) fn start(&self) -> &[u8] {
+        &self.start
+    }
+
+    /// Makes a silence this long an error.
+    pub(crate) fn limit_silence(&mut self, idle: Duration) {
+        self.idle = Some(idle);
+    }
+
+    /// A copy, if all of it has been read.
+    #[cfg(feature = "tower")]
+    pub(crate) fn try_clone(&self) -> Option<Self> {
+        let (start, trailers) = (self.start.clone(), self.trailers.clone());
+        self.rest.is_none().then_some(Self {
+            start,
+            trailers,
+            rest: None,
+            idle: None,
+            silence: None,
+        })
+    }
+}
+
+impl<B: http_body::Body<Error: Into<BoxError>>> http_body::Body for Body<B> {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        let this = self.get_mut();
+        if !this.start.is_empty() {
+            return Poll::Ready(Some(Ok(Frame::data(std::mem::take(&mut this.start)))));
+        }
+        let Some(rest) = &mut this.rest else {
+            return Poll::Ready(this.trailers.take().map(|trailers| Ok(Frame::trailers(trailers))));
+        };
+        let Poll::Ready(frame) = rest.as_mut().poll_frame(cx) else {
+            let Some(idle) = this.idle else { return Poll::Pending };
+            let silence = this.silence.get_or_insert_with(|| Box::pin(sleep(idle)));
+            let error =
+                || io::Error::new(io::ErrorKind::TimedOut, "the body was silent for too long");
+            return silence.as_mut().poll(cx).map(|()| Some(Err(error().into())));
+        };
+        this.silence = None;
+        let bytes =
+            |frame: Frame<B::Data>| frame.map_data(|mut data| data.copy_to_bytes(data.remaining()));
+        Poll::Ready(frame.map(|frame| frame.map(bytes).map_err(Into::into)))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.start.is_empty()
+            && self.trailers.is_none()
+            && self.rest.as_ref().is_none_or(|rest| rest.is_end_stream())
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        let rest = self.rest.as_ref().map_or(SizeHint::with_exact(0), |rest| rest.size_hint());
+        let (read, mut hint) = (self.start.len() as u64, SizeHint::new());
+        hint.set_lower(rest.lower().saturating_add(read));
+        if let Some(most) = rest.upper() {
+            hint.set_upper(most.saturating_add(read));
+        }
+        hint
+    }
+}
+
+impl<B> fmt::Debug for Body<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Body").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,81 @@
+//! Drivers send and sleep, and nothing more: every decision is the engine's.
+
+pub(crate) mod blocking;
+#[cfg(all(feature = "http", feature = "tokio"))]
+pub mod body;
+#[cfg(all(feature = "http", feature = "tokio"))]
+pub mod exchange;
+#[cfg(feature = "tokio")]
+pub(crate) mod timers;
+#[cfg(feature = "tower")]
+pub mod tower;
+
+use crate::{
+    Upstream,
+    clock::Clock,
+    engine::{Call, Intent, Permit, Step, Time, Verdict},
+};
+
+/// An engine's call, with the clock that times it.
+#[derive(Debug)]
+pub(crate) struct Run<'a> {
+    pub(crate) call: Call<'a>,
+    pub(crate) clock: &'a Clock,
+    /// The last reading. The clock is the dearest part of a call that succeeds, so it is read only
+    /// after something that takes time.
+    now: Time,
+}
+
+impl<'a> Run<'a> {
+    #[inline]
+    pub(crate) fn begin(upstream: &'a Upstream, intent: Intent<'a>) -> Self {
+        let (clock, now) = (&upstream.0.clock, upstream.0.clock.now());
+        Self { call: upstream.0.engine.begin(now, intent), clock, now }
+    }
+
+    #[inline]
+    pub(crate) fn next(&mut self) -> Step {
+        self.call.next(self.now)
+    }
+
+    #[cfg(feature = "tokio")]
+    #[inline]
+    pub(crate) fn time_left(&self, permit: &Permit) -> std::time::Duration {
+        permit.deadline - self.now
+    }
+
+    /// Records an attempt, and leaves in `kept` whichever result the caller should get.
+    #[inline]
+    pub(crate) fn record<R>(
+        &mut self,
+        permit: Permit,
+        verdict: Verdict,
+        result: Option<R>,
+        kept: &mut Option<R>,
+    ) {
+        self.now = self.clock.now();
+        if self.call.record(self.now, permit, verdict) {
+            *kept = result;
+        }
+    }
+
+    /// Jumps over a wait if a test asked for that, unless only another call can end it.
+    fn skip(&self, until: Time) {
+        if !self.call.waits_for_others() {
+            self.clock.skip_to(until);
+        }
+    }
+
+    fn woke(&mut self) {
+        self.now = self.clock.now();
+    }
+}
+
+impl Drop for Run<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if !self.call.is_finished() {
+            self.call.cancel(self.clock.now());
+        }
+    }
+}

@@ -1,0 +1,176 @@
+//! A call on any operation, before it runs, and what the operation sees of each attempt.
+
+use std::time::Duration;
+
+use super::{Done, Error, Failure, Report, Upstream};
+use crate::{
+    clock::Clock,
+    drivers::{Run, blocking},
+    engine::{Intent, Labels, Permit, Safety, Summary, Time, Verdict},
+    key::Key,
+};
+
+/// A call that is about to be made. It comes from [`Upstream::idempotent`], [`Upstream::keyed`] or
+/// [`Upstream::write`].
+#[derive(Debug)]
+#[must_use = "a call does nothing until it is run"]
+pub struct Call<'a> {
+    upstream: &'a Upstream,
+    safety: Safety,
+    key: Key,
+    timeout: Option<Duration>,
+    reference: &'a str,
+}
+
+/// What an operation knows of the attempt that it is making.
+#[derive(Clone, Debug)]
+pub struct Attempt<'a> {
+    number: u32,
+    deadline: Time,
+    clock: &'a Clock,
+    key: Key,
+}
+
+impl Attempt<'_> {
+    /// Which attempt this is, counted from 1.
+    pub fn number(&self) -> u32 {
+        self.number
+    }
+
+    /// The time that this attempt still has.
+    pub fn time_left(&self) -> Duration {
+        self.deadline - self.clock.now()
+    }
+
+    /// A keyed call's idempotency key, the same in every attempt. The operation must send it.
+    pub fn key(&self) -> Option<&str> {
+        self.key.as_str()
+    }
+}
+
+impl<'a> Call<'a> {
+    #[inline]
+    pub(super) fn new(upstream: &'a Upstream, safety: Safety, key: Key) -> Self {
+        Self { upstream, safety, key, timeout: None, reference: "" }
+    }
+
+    /// Gives the whole call less time than the upstream's total timeout. It cannot give more.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = Some(timeout);
+        self
+    }
+
+    /// Names the call in events and logs, such as by an order's id.
+    pub fn reference(mut self, reference: &'a str) -> Self {
+        self.reference = reference;
+        self
+    }
+
+    /// Runs a blocking operation, and sleeps on this thread between attempts.
+    ///
+    /// **Nothing can interrupt a blocking attempt.** The operation must itself keep to
+    /// [`Attempt::time_left`], by setting it as its socket's or its query's timeout.
+    #[inline]
+    pub fn run_blocking<T, E>(
+        self,
+        mut operation: impl FnMut(Attempt<'a>) -> Result<T, Failure<E>>,
+    ) -> Result<Done<T>, Error<E>> {
+        let labels = self.labels();
+        let mut run = Run::begin(self.upstream, self.intent(&labels));
+        let (kept, summary) =
+            blocking::drive(&mut run, |permit| judged(operation(self.attempt(permit))));
+        self.conclude(kept, summary, &labels)
+    }
+
+    /// Runs an async operation on tokio. An attempt whose time runs out is dropped.
+    ///
+    /// Dropping the future cancels the call. A write that was in flight is then reported to the
+    /// upstream's hooks as an unknown outcome.
+    ///
+    /// ```
+    /// # use teimoso::{Failure, Upstream};
+    /// # async fn publish(_: &str, _: Option<&str>) -> std::io::Result<u64> { Ok(7) }
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), teimoso::Error<std::io::Error>> {
+    /// let queue = Upstream::new("queue");
+    /// let message = "order 42 is paid";
+    /// let offset = queue
+    ///     .keyed()
+    ///     .run(|attempt| async move { publish(message, attempt.key()).await.map_err(Failure::transient) })
+    ///     .await?;
+    /// # assert_eq!(*offset, 7);
+    /// # Ok(()) }
+    /// ```
+    #[cfg(feature = "tokio")]
+    #[inline]
+    pub async fn run<T, E, F>(
+        self,
+        mut operation: impl FnMut(Attempt<'a>) -> F,
+    ) -> Result<Done<T>, Error<E>>
+    where
+        F: Future<Output = Result<T, Failure<E>>>,
+    {
+        use crate::{
+            drivers::timers,
+            engine::{Fault, Step},
+        };
+
+        let labels = self.labels();
+        let mut run = Run::begin(self.upstream, self.intent(&labels));
+        let mut kept = None;
+        let summary = loop {
+            match run.next() {
+                Step::Send(permit) => {
+                    let attempt = operation(self.attempt(&permit));
+                    let (result, verdict) =
+                        match timers::within(run.clock, run.time_left(&permit), attempt).await {
+                            Some(result) => judged(result),
+                            None => (None, Verdict::fault(Fault::Timeout, true)),
+                        };
+                    run.record(permit, verdict, result, &mut kept);
+                }
+                Step::Wait(until) => timers::wait(&mut run, until).await,
+                Step::Finish(summary) => break summary,
+            }
+        };
+        self.conclude(kept, summary, &labels)
+    }
+
+    #[inline]
+    fn labels(&self) -> Labels<'_> {
+        Labels {
+            key: self.key.as_str().unwrap_or_default(),
+            reference: self.reference,
+            ..Labels::NONE
+        }
+    }
+
+    #[inline]
+    fn intent<'l>(&self, labels: &'l Labels<'l>) -> Intent<'l> {
+        Intent { timeout: self.timeout, labels, ..self.safety.into() }
+    }
+
+    #[inline]
+    fn attempt(&self, permit: &Permit) -> Attempt<'a> {
+        let clock = &self.upstream.0.clock;
+        Attempt { number: permit.attempt, deadline: permit.deadline, clock, key: self.key.clone() }
+    }
+
+    #[inline]
+    fn conclude<T, E>(
+        &self,
+        kept: Option<Result<T, E>>,
+        summary: Summary,
+        labels: &Labels<'_>,
+    ) -> Result<Done<T>, Error<E>> {
+        self.upstream.conclude(kept, Report::new(summary, self.key.clone()), labels)
+    }
+}
+
+#[inline]
+fn judged<T, E>(result: Result<T, Failure<E>>) -> (Option<Result<T, E>>, Verdict) {
+    match result {
+        Ok(value) => (Some(Ok(value)), Verdict::SUCCESS),
+        Err(failure) => (Some(Err(failure.error)), failure.verdict),
+    }
+}

@@ -1,0 +1,70 @@
+//! How an operation says what its error means.
+
+use std::time::Duration;
+
+use crate::engine::{Again, Class, Effect, Verdict};
+
+/// An operation's error, with what it means.
+///
+/// | | Retried | Blames the upstream | A plain write |
+/// |---|---|---|---|
+/// | [`permanent`](Self::permanent) | no | no | failed |
+/// | [`rejected`](Self::rejected) | no | no | failed |
+/// | [`transient`](Self::transient) | yes | yes | is not sent again; its outcome is unknown |
+/// | [`throttled`](Self::throttled) | yes | no | is not sent again |
+/// | [`conflict`](Self::conflict) | yes | no | is sent again |
+/// | [`not_sent`](Self::not_sent) | yes | yes | is sent again |
+///
+/// There is no conversion from a bare error, since no guess is safe for a write. If in doubt, say
+/// `transient`.
+#[derive(Clone, Debug)]
+pub struct Failure<E> {
+    pub(crate) error: E,
+    pub(crate) verdict: Verdict,
+}
+
+impl<E> Failure<E> {
+    fn new(error: E, class: Class, again: Again, effect: Effect) -> Self {
+        Self { error, verdict: Verdict::returned(class, again, effect) }
+    }
+
+    /// This attempt was turned away, and another would be too: bad credentials, say. If an earlier
+    /// attempt left a write in doubt, it stays in doubt.
+    pub fn permanent(error: E) -> Self {
+        Self::new(error, Class::Permanent, Again::No, Effect::Silent)
+    }
+
+    /// Permanent, and every earlier attempt must have met the same answer: a declined card, an invalid
+    /// amount. This settles a keyed write that was in doubt, as not applied.
+    pub fn rejected(error: E) -> Self {
+        Self::new(error, Class::Permanent, Again::No, Effect::Settled)
+    }
+
+    /// The upstream, or the way to it, failed, perhaps after doing the work: a reset, a timeout.
+    pub fn transient(error: E) -> Self {
+        Self::new(error, Class::Failure, Again::Yes, Effect::Doubt)
+    }
+
+    /// The upstream is well but says to slow down.
+    pub fn throttled(error: E) -> Self {
+        Self::new(error, Class::Throttled, Again::Yes, Effect::Silent)
+    }
+
+    /// The upstream is well and **promises that it applied nothing**: a serialization conflict, a
+    /// deadlock that was rolled back, a busy database.
+    pub fn conflict(error: E) -> Self {
+        Self::new(error, Class::Throttled, Again::Yes, Effect::Harmless)
+    }
+
+    /// The attempt **provably never reached** the upstream: a pool timeout, a refused connection.
+    pub fn not_sent(error: E) -> Self {
+        Self::new(error, Class::Failure, Again::Yes, Effect::NotSent)
+    }
+
+    /// Passes on the upstream's word on how long to wait. It works as HTTP's `Retry-After` does.
+    #[must_use]
+    pub fn retry_after(mut self, wait: Duration) -> Self {
+        self.verdict.hint = Some(wait);
+        self
+    }
+}
