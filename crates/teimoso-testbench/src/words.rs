@@ -1,0 +1,28 @@
+//! Figures and foreign text, as a report shows them.
+
+use std::time::Duration;
+
+pub(crate) fn time(time: Duration) -> String {
+    match time.as_millis() {
+        millis @ 0..1000 => format!("{millis} ms"),
+        _ => format!("{:.2} s", time.as_secs_f64()).replace(".00 ", " "),
+    }
+}
+
+pub(crate) fn count(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// Text that a client or a server chose, with nothing left in it that a terminal would obey.
+pub(crate) fn printable(text: &str) -> String {
+    let safe = |c: char| if c.is_control() && c != '\n' { ' ' } else { c };
+    text.trim_end().chars().map(safe).collect()
+}
+
+/// The start of such a text, in quotes.
+pub(crate) fn quoted(text: &str) -> String {
+    match text.char_indices().nth(120) {
+        Some((end, _)) => format!("{:?}…", &text[..end]),
+        None => format!("{text:?}"),
+    }
+}
