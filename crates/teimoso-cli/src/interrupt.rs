@@ -1,36 +1,87 @@
-//! Work that a signal may end early.
+//! Signals, and work that one may end early.
 
 use std::io;
 
 use crate::error::{Error, Result};
 
+/// Runs `work` on this thread.
+pub fn block_on<T>(work: impl Future<Output = T>) -> Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    Ok(runtime.map_err(cannot_start)?.block_on(work))
+}
+
 /// Runs `work` on this thread. A request to stop drops it, so that it cleans up, and gives `None`.
 pub fn or_signal<T>(work: impl Future<Output = T>) -> Result<Option<T>> {
-    let run = || {
-        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-            tokio::select! {
-                // The handlers must be in place before the work starts anything.
-                biased;
-                signal = stop_requested() => signal.map(|()| None),
-                done = work => Ok(Some(done)),
-            }
+    block_on(async {
+        let mut signals = Signals::new(false).map_err(cannot_start)?;
+        Ok(tokio::select! {
+            biased;
+            _ = signals.next() => None,
+            done = work => Some(done),
         })
-    };
-    run().map_err(|cause| Error::failed(format!("cannot start: {cause}")))
+    })?
+}
+
+fn cannot_start(cause: io::Error) -> Error {
+    Error::failed(format!("cannot start: {cause}"))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Signal {
+    Stop,
+    Reload,
+}
+
+/// From when this is made, no signal that it listens for is lost or ends the process.
+pub struct Signals {
+    #[cfg(unix)]
+    streams: Vec<(tokio::signal::unix::Signal, Signal)>,
+}
+
+impl Signals {
+    pub fn with_reload() -> Result<Self> {
+        Self::new(true).map_err(cannot_start)
+    }
 }
 
 #[cfg(unix)]
-async fn stop_requested() -> io::Result<()> {
-    use tokio::signal::unix::{SignalKind, signal};
-    let (mut interrupt, mut terminate) =
-        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    tokio::select! {
-        _ = interrupt.recv() => Ok(()),
-        _ = terminate.recv() => Ok(()),
+impl Signals {
+    fn new(reload: bool) -> io::Result<Self> {
+        use tokio::signal::unix::{SignalKind, signal};
+
+        let mut streams = vec![
+            (signal(SignalKind::interrupt())?, Signal::Stop),
+            (signal(SignalKind::terminate())?, Signal::Stop),
+        ];
+        if reload {
+            streams.push((signal(SignalKind::hangup())?, Signal::Reload));
+        }
+        Ok(Self { streams })
+    }
+
+    pub async fn next(&mut self) -> Signal {
+        use std::task::Poll;
+
+        std::future::poll_fn(|cx| {
+            let mut streams = self.streams.iter_mut();
+            let found =
+                streams.find_map(|(s, signal)| s.poll_recv(cx).is_ready().then_some(*signal));
+            found.map_or(Poll::Pending, Poll::Ready)
+        })
+        .await
     }
 }
 
 #[cfg(not(unix))]
-async fn stop_requested() -> io::Result<()> {
-    tokio::signal::ctrl_c().await
+impl Signals {
+    fn new(_reload: bool) -> io::Result<Self> {
+        Ok(Self {})
+    }
+
+    pub async fn next(&mut self) -> Signal {
+        if tokio::signal::ctrl_c().await.is_err() {
+            std::future::pending::<()>().await;
+        }
+        Signal::Stop
+    }
 }

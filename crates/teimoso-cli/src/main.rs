@@ -1,11 +1,13 @@
 //! The `teimoso` command: arguments and output. Each subcommand is a module with `Args` and `run`.
 
+mod check;
 mod completions;
 mod error;
 mod interrupt;
 mod logs;
 mod mock;
 mod output;
+mod proxy;
 
 use std::process::ExitCode;
 
@@ -34,6 +36,8 @@ Exit status: 0 done, 1 a check or the job failed, 2 bad usage or configuration."
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    Proxy(proxy::Args),
+    Check(check::Args),
     Mock(mock::Args),
     Completions(completions::Args),
 }
@@ -41,7 +45,7 @@ enum Command {
 impl Command {
     /// Other commands tell their own story, which a log would drown.
     fn is_server(&self) -> bool {
-        matches!(self, Self::Mock(_))
+        matches!(self, Self::Proxy(_) | Self::Mock(_))
     }
 }
 
@@ -49,6 +53,8 @@ fn main() -> ExitCode {
     let cli = Cli::parse();
     let log = logs::start(&cli.logs, cli.command.is_server());
     let result = match cli.command {
+        Command::Proxy(args) => proxy::run(args),
+        Command::Check(args) => check::run(args),
         Command::Mock(args) => mock::run(args),
         Command::Completions(args) => completions::run(args),
     };

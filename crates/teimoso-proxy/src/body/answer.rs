@@ -1,0 +1,204 @@
+//! An answer's body: whole when it is small, and otherwise a stream whose silences are bounded.
+
+use std::{
+    fmt,
+    future::poll_fn,
+    io, mem,
+    pin::Pin,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use http_body::{Body, Frame, SizeHint};
+use hyper::body::Incoming;
+use teimoso::internal::http::SMALL_ANSWER;
+use tokio::time::{Instant, Sleep};
+
+use crate::transport::Lease;
+
+pub(crate) enum AnswerBody {
+    Whole(Bytes),
+    Stream(Box<Stream>),
+}
+
+type OnCut = Box<dyn FnOnce(&io::Error)>;
+
+pub(crate) struct Stream {
+    /// Read from the upstream and not yet handed on.
+    ahead: Vec<u8>,
+    rest: Incoming,
+    lease: Option<Lease>,
+    idle: Duration,
+    silence: Option<Pin<Box<Sleep>>>,
+    silent: bool,
+    cut: Option<io::Error>,
+    on_cut: Option<OnCut>,
+}
+
+impl fmt::Debug for AnswerBody {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("AnswerBody").field("size", &self.size_hint()).finish()
+    }
+}
+
+impl Default for AnswerBody {
+    fn default() -> Self {
+        Self::Whole(Bytes::new())
+    }
+}
+
+impl AnswerBody {
+    /// Reads a small body whole; leaves any other to stream, silent for at most `idle` at a time.
+    pub async fn receive(mut rest: Incoming, lease: Lease, idle: Duration) -> hyper::Result<Self> {
+        let small = rest.size_hint().exact().filter(|&length| length <= SMALL_ANSWER as u64);
+        let Some(length) = small else {
+            return Ok(Self::Stream(Box::new(Stream {
+                ahead: Vec::new(),
+                rest,
+                lease: Some(lease),
+                idle,
+                silence: None,
+                silent: false,
+                cut: None,
+                on_cut: None,
+            })));
+        };
+        let mut parts = Vec::new();
+        let whole = loop {
+            if rest.is_end_stream() {
+                break parts.into();
+            }
+            let Some(frame) = poll_fn(|cx| Pin::new(&mut rest).poll_frame(cx)).await else {
+                break parts.into();
+            };
+            let data = frame?.into_data().unwrap_or_default();
+            if data.len() as u64 == length {
+                break data;
+            }
+            parts.extend_from_slice(&data);
+        };
+        lease.release();
+        Ok(Self::Whole(whole))
+    }
+
+    /// The bytes, if all of them are here.
+    pub fn whole(&self) -> Option<&Bytes> {
+        match self {
+            Self::Whole(bytes) => Some(bytes),
+            Self::Stream(_) => None,
+        }
+    }
+
+    /// The bytes that have been read and not yet handed on.
+    pub fn so_far(&self) -> &[u8] {
+        match self {
+            Self::Whole(bytes) => bytes,
+            Self::Stream(stream) => &stream.ahead,
+        }
+    }
+
+    /// Whether the body is known to be over `limit` bytes, or to have been cut.
+    pub fn outgrows(&self, limit: usize) -> bool {
+        self.size_hint().lower() > limit as u64
+            || matches!(self, Self::Stream(stream) if stream.cut.is_some())
+    }
+
+    /// Reads a stream until it is whole or [`outgrows`](Self::outgrows) `limit`. Nothing is lost
+    /// either way, nor if this is dropped half done.
+    pub async fn read_ahead(&mut self, limit: usize) {
+        while !self.outgrows(limit) {
+            let Self::Stream(stream) = self else { return };
+            match poll_fn(|cx| stream.poll_upstream(cx)).await {
+                Some(Ok(data)) => stream.ahead.extend_from_slice(&data),
+                Some(Err(cut)) => stream.cut = Some(cut),
+                None => *self = Self::Whole(mem::take(&mut stream.ahead).into()),
+            }
+        }
+    }
+
+    /// Runs `then` if the stream is cut on its way to the caller.
+    pub fn on_cut(&mut self, then: impl FnOnce(&io::Error) + 'static) {
+        if let Self::Stream(stream) = self {
+            stream.on_cut = Some(Box::new(then));
+        }
+    }
+}
+
+impl Stream {
+    fn poll_upstream(&mut self, cx: &mut Context<'_>) -> Poll<Option<io::Result<Bytes>>> {
+        let Poll::Ready(frame) = Pin::new(&mut self.rest).poll_frame(cx) else {
+            let silence =
+                self.silence.get_or_insert_with(|| Box::pin(tokio::time::sleep(self.idle)));
+            if !mem::replace(&mut self.silent, true) {
+                silence.as_mut().reset(Instant::now() + self.idle);
+            }
+            ready!(silence.as_mut().poll(cx));
+            return Poll::Ready(Some(Err(io::ErrorKind::TimedOut.into())));
+        };
+        self.silent = false;
+        let ended = frame.as_ref().is_none_or(|frame| frame.is_ok() && self.rest.is_end_stream());
+        if let Some(lease) = self.lease.take_if(|_| ended) {
+            lease.release();
+        }
+        let data = |frame: Frame<Bytes>| frame.into_data().unwrap_or_default();
+        Poll::Ready(frame.map(|frame| frame.map(data).map_err(io::Error::other)))
+    }
+
+    fn poll_data(&mut self, cx: &mut Context<'_>) -> Poll<Option<io::Result<Bytes>>> {
+        if !self.ahead.is_empty() {
+            return Poll::Ready(Some(Ok(mem::take(&mut self.ahead).into())));
+        }
+        if self.cut.is_none() {
+            match ready!(self.poll_upstream(cx)) {
+                Some(Err(cut)) => self.cut = Some(cut),
+                other => return Poll::Ready(other),
+            }
+        }
+        match self.on_cut.take().zip(self.cut.as_ref()) {
+            // hyper discards what it has buffered when a body fails. One more turn lets it flush,
+            // so that the caller learns the status that the upstream gave.
+            Some((then, cut)) => {
+                then(cut);
+                cx.waker().wake_by_ref();
+                Poll::Pending
+            }
+            None => Poll::Ready(self.cut.take().map(Err)),
+        }
+    }
+}
+
+impl Body for AnswerBody {
+    type Data = Bytes;
+    type Error = io::Error;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        match self.get_mut() {
+            Self::Whole(bytes) if bytes.is_empty() => Poll::Ready(None),
+            Self::Whole(bytes) => Poll::Ready(Some(Ok(Frame::data(mem::take(bytes))))),
+            Self::Stream(stream) => stream.poll_data(cx).map_ok(Frame::data),
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.whole().is_some_and(Bytes::is_empty)
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        match self {
+            Self::Whole(bytes) => SizeHint::with_exact(bytes.len() as u64),
+            Self::Stream(stream) => {
+                let ahead = stream.ahead.len() as u64;
+                let mut hint = SizeHint::new();
+                match stream.rest.size_hint().exact() {
+                    Some(rest) => hint.set_exact(rest.saturating_add(ahead)),
+                    None => hint.set_lower(ahead),
+                }
+                hint
+            }
+        }
+    }
+}

@@ -1,0 +1,234 @@
+//! A caller's body: kept for resending while it fits, and streamed through once when it does not.
+
+use std::{
+    cell::RefCell,
+    mem,
+    pin::Pin,
+    rc::Rc,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    task::{Context, Poll, ready},
+    time::Duration,
+    vec,
+};
+
+use bytes::Bytes;
+use http_body::{Body, Frame, SizeHint};
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+
+use super::upload::{CallerFault, Upload};
+
+/// A body is held, and handed to a connection, in blocks of at most this size.
+const BLOCK: usize = 64 << 10;
+
+/// The bytes that the whole process holds for resending.
+#[derive(Debug, Default)]
+pub(crate) struct ReplayMemory(AtomicU64);
+
+#[derive(Clone, Debug)]
+pub(crate) struct ReplayLimits {
+    pub body: u64,
+    pub total: u64,
+    pub memory: Arc<ReplayMemory>,
+}
+
+impl ReplayLimits {
+    /// Memory is claimed as bytes arrive, so a caller who promises much and stalls holds little.
+    fn claim(&self, size: usize) -> Option<Block> {
+        let fits = |used: u64| used.checked_add(size as u64).filter(|&sum| sum <= self.total);
+        self.memory.0.fetch_update(Relaxed, Relaxed, fits).ok()?;
+        Some(Block { bytes: Vec::with_capacity(size), size, memory: self.memory.clone() })
+    }
+}
+
+struct Block {
+    bytes: Vec<u8>,
+    size: usize,
+    memory: Arc<ReplayMemory>,
+}
+
+impl AsRef<[u8]> for Block {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        self.memory.0.fetch_sub(self.size as u64, Relaxed);
+    }
+}
+
+/// Copies arriving bytes into blocks. Keeping hyper's own slices would let a caller pin a read
+/// buffer with each byte.
+struct Keeper<'a> {
+    limits: &'a ReplayLimits,
+    declared: Option<u64>,
+    full: Vec<Bytes>,
+    open: Option<Block>,
+    length: u64,
+}
+
+impl Keeper<'_> {
+    /// Takes as much of `data` as the limits allow, and says whether that was all.
+    fn keep(&mut self, data: &mut Bytes) -> bool {
+        while !data.is_empty() {
+            let Some(mut block) = self.open.take().or_else(|| self.next_block(data.len())) else {
+                return false;
+            };
+            let part = data.split_to(data.len().min(block.size - block.bytes.len()));
+            block.bytes.extend_from_slice(&part);
+            self.length += part.len() as u64;
+            if block.bytes.len() == block.size {
+                self.full.push(Bytes::from_owner(block));
+            } else {
+                self.open = Some(block);
+            }
+        }
+        true
+    }
+
+    fn next_block(&self, arrived: usize) -> Option<Block> {
+        let room = self.declared.unwrap_or(self.limits.body).saturating_sub(self.length);
+        let size = self.length.max(arrived as u64).clamp(8 << 10, BLOCK as u64).min(room);
+        (size > 0).then(|| self.limits.claim(size as usize))?
+    }
+
+    fn finish(mut self) -> Vec<Bytes> {
+        self.full.extend(self.open.map(Bytes::from_owner));
+        self.full
+    }
+}
+
+#[derive(Debug)]
+pub(crate) enum RequestBody {
+    /// All of it, to be sent any number of times.
+    Kept(Vec<Bytes>),
+    /// Too large to keep. It is here until a connection takes it.
+    Streamed(RefCell<Option<Box<Outgoing>>>),
+}
+
+impl RequestBody {
+    /// Reads the body to its end, or to the first limit that it meets.
+    pub async fn read(
+        mut incoming: Incoming,
+        limits: &ReplayLimits,
+        idle: Duration,
+    ) -> Result<Self, CallerFault> {
+        let declared = incoming.size_hint().exact();
+        let mut keeper = Keeper { limits, declared, full: Vec::new(), open: None, length: 0 };
+        let mut excess = Bytes::new();
+        let mut fits = declared.is_none_or(|length| length <= limits.body);
+        while fits {
+            if incoming.is_end_stream() {
+                return Ok(Self::Kept(keeper.finish()));
+            }
+            match tokio::time::timeout(idle, incoming.frame()).await {
+                Err(_) => return Err(CallerFault::Stalled),
+                Ok(Some(Err(_))) => return Err(CallerFault::Broken),
+                Ok(None) => return Ok(Self::Kept(keeper.finish())),
+                Ok(Some(Ok(frame))) => {
+                    excess = frame.into_data().unwrap_or_default();
+                    fits = keeper.keep(&mut excess);
+                }
+            }
+        }
+        let mut blocks = keeper.finish();
+        blocks.extend(Some(excess).filter(|excess| !excess.is_empty()));
+        let (blocks, rest) = (blocks.into_iter(), Some(incoming));
+        let body = Outgoing { blocks, rest, left: declared, upload: None };
+        Ok(Self::Streamed(RefCell::new(Some(Box::new(body)))))
+    }
+
+    pub fn is_kept(&self) -> bool {
+        matches!(self, Self::Kept(_))
+    }
+
+    /// Whether an attempt that started now would send the whole body.
+    pub fn can_send(&self) -> bool {
+        match self {
+            Self::Kept(_) => true,
+            Self::Streamed(body) => body.borrow().is_some(),
+        }
+    }
+
+    /// Whether sending may take long enough for its progress to be worth watching.
+    pub fn is_long(&self) -> bool {
+        !matches!(self, Self::Kept(blocks) if blocks.len() <= 1)
+    }
+
+    /// The body for one attempt, which reports its progress to `upload`.
+    pub fn take(&self, upload: Option<Rc<Upload>>) -> Option<Outgoing> {
+        match self {
+            Self::Kept(blocks) => {
+                let left = Some(blocks.iter().map(|block| block.len() as u64).sum());
+                Some(Outgoing { blocks: blocks.clone().into_iter(), rest: None, left, upload })
+            }
+            Self::Streamed(body) => body.take().map(|body| Outgoing { upload, ..*body }),
+        }
+    }
+
+    /// Takes back a body that a connection returned untouched.
+    pub fn put_back(&self, untouched: Outgoing) {
+        if let Self::Streamed(body) = self {
+            body.replace(Some(Box::new(untouched)));
+        }
+    }
+}
+
+/// A body on its way to the upstream.
+#[derive(Debug)]
+pub(crate) struct Outgoing {
+    blocks: vec::IntoIter<Bytes>,
+    rest: Option<Incoming>,
+    left: Option<u64>,
+    upload: Option<Rc<Upload>>,
+}
+
+impl Outgoing {
+    fn poll_data(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes, CallerFault>>> {
+        if let Some(block) = self.blocks.next() {
+            return Poll::Ready(Some(Ok(block)));
+        }
+        let Some(rest) = &mut self.rest else { return Poll::Ready(None) };
+        Poll::Ready(match ready!(Pin::new(rest).poll_frame(cx)) {
+            Some(Ok(frame)) => Some(Ok(frame.into_data().unwrap_or_default())),
+            Some(Err(_)) => Some(Err(CallerFault::Broken)),
+            None => mem::take(&mut self.rest).and(None),
+        })
+    }
+}
+
+impl Body for Outgoing {
+    type Data = Bytes;
+    type Error = CallerFault;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, CallerFault>>> {
+        let polled = self.poll_data(cx);
+        if let (Poll::Ready(Some(Ok(data))), Some(left)) = (&polled, &mut self.left) {
+            *left = left.saturating_sub(data.len() as u64);
+        }
+        if let Some(upload) = &self.upload {
+            match &polled {
+                Poll::Pending => upload.waiting_for_caller(),
+                Poll::Ready(Some(Err(_))) => upload.caller_broke(),
+                Poll::Ready(_) => upload.moved(self.is_end_stream()),
+            }
+        }
+        polled.map_ok(Frame::data)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.left == Some(0) || (self.blocks.len() == 0 && self.rest.is_none())
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.left.map(SizeHint::with_exact).unwrap_or_default()
+    }
+}

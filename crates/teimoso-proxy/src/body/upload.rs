@@ -1,0 +1,89 @@
+//! The progress of a long upload, whose time does not count toward an attempt's timeout.
+
+use std::{cell::Cell, fmt, time::Duration};
+
+use tokio::time::Instant;
+
+/// Why the caller's body did not arrive.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum CallerFault {
+    Stalled,
+    Broken,
+}
+
+impl fmt::Display for CallerFault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Stalled => "the request's body stopped arriving for longer than timeout.idle",
+            Self::Broken => "the request's body was cut short or malformed",
+        })
+    }
+}
+
+impl std::error::Error for CallerFault {}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum State {
+    #[default]
+    WaitingForUpstream,
+    WaitingForCaller,
+    CallerBroke,
+    Done,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Upload {
+    state: Cell<State>,
+    /// When the first and the latest bytes were asked for or handed over.
+    span: Cell<Option<(Instant, Instant)>>,
+}
+
+impl Upload {
+    pub(super) fn moved(&self, done: bool) {
+        self.enter(if done { State::Done } else { State::WaitingForUpstream });
+    }
+
+    pub(super) fn waiting_for_caller(&self) {
+        if self.state.get() != State::WaitingForCaller {
+            self.enter(State::WaitingForCaller);
+        }
+    }
+
+    pub(super) fn caller_broke(&self) {
+        self.enter(State::CallerBroke);
+    }
+
+    fn enter(&self, state: State) {
+        let now = Instant::now();
+        self.state.set(state);
+        self.span.set(Some((self.span.get().map_or(now, |(first, _)| first), now)));
+    }
+
+    /// The time so far in which the upload was moving or waiting for the caller.
+    pub fn uncounted(&self) -> Duration {
+        match self.span.get() {
+            None => Duration::ZERO,
+            Some((first, _)) if self.state.get() == State::WaitingForCaller => first.elapsed(),
+            Some((first, latest)) => latest - first,
+        }
+    }
+
+    /// When an attempt that was due to end at `due` ends, as things stand.
+    pub fn deadline(&self, due: Instant, idle: Duration) -> Instant {
+        let due = due + self.uncounted();
+        match self.span.get() {
+            _ if self.state.get() == State::Done => due,
+            Some((_, latest)) => due.min(latest + idle),
+            None => due.min(Instant::now() + idle),
+        }
+    }
+
+    /// What the caller did, if an attempt that has just failed did so because of the caller.
+    pub fn caller_fault(&self, timed_out: bool) -> Option<CallerFault> {
+        match self.state.get() {
+            State::CallerBroke => Some(CallerFault::Broken),
+            State::WaitingForCaller if timed_out => Some(CallerFault::Stalled),
+            _ => None,
+        }
+    }
+}

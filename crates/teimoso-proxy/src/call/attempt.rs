@@ -1,0 +1,201 @@
+//! One attempt: a connection, the request, and as much of the answer as its verdict needs.
+
+use std::{cell::Cell, future::poll_fn, pin::pin, rc::Rc, task::Poll, time::Duration};
+
+use http::{
+    HeaderValue, Request, Response, StatusCode, Uri, Version,
+    header::{HOST, TRANSFER_ENCODING},
+};
+use http_body::Body;
+use hyper::body::Incoming;
+use teimoso::internal::{
+    clock,
+    engine::{Permit, Safety, Verdict},
+    http::{SMALL_ANSWER, judge, needs_body},
+};
+use tokio::time::{Instant, sleep_until, timeout_at};
+
+use super::Job;
+use crate::{
+    Answer,
+    body::{AnswerBody, Outgoing, Upload},
+    headers,
+    problem::Problem,
+    transport::{Cause, Fault, Lease},
+};
+
+#[derive(Debug)]
+pub(super) struct Tried {
+    pub result: Result<Answer, Problem>,
+    pub verdict: Verdict,
+    /// Time that counts toward no timeout.
+    pub uncounted: Duration,
+}
+
+/// What an attempt has done so far, which outlives its cancellation.
+struct Progress {
+    /// Whether a connection has been given the request, with no proof yet that it sent nothing.
+    handed_over: Cell<bool>,
+    upload: Option<Rc<Upload>>,
+}
+
+enum Failure {
+    Fault(Fault),
+    TimedOut,
+    CallerLeft,
+}
+
+/// Makes the attempt. Gives `None`, having sent nothing, if this process can open no connection.
+pub(super) async fn attempt(job: &Job, permit: &Permit) -> Option<Tried> {
+    let policy = &job.route().policy;
+    let due = Instant::from_std(clock::instant(permit.deadline));
+    let progress =
+        Progress { handed_over: Cell::new(false), upload: job.body.is_long().then(Rc::default) };
+    let result = supervised(job, &progress, due).await;
+    let uncounted = progress.upload.as_ref().map_or(Duration::ZERO, |upload| upload.uncounted());
+
+    let (result, verdict) = match result {
+        Ok(mut answer) => {
+            if needs_body(answer.status(), policy) {
+                let read = answer.body_mut().read_ahead(SMALL_ANSWER);
+                let _ = Box::pin(timeout_at(due + uncounted, read)).await;
+            }
+            let (status, body) = (answer.status(), answer.body().so_far());
+            let verdict = judge(status, answer.headers(), body, &job.prepared, policy);
+            (Ok(answer), verdict)
+        }
+        Err(Failure::Fault(fault)) if fault.cause == Cause::Exhausted => return None,
+        Err(failure) => {
+            let (problem, verdict) = blame(failure, &progress);
+            (Err(problem), verdict)
+        }
+    };
+    Some(Tried { result, verdict, uncounted })
+}
+
+/// The exchange, until its time is up or there is nobody left to want it.
+async fn supervised(job: &Job, progress: &Progress, due: Instant) -> Result<Answer, Failure> {
+    let idle = job.route().policy.timeout.idle;
+    let deadline = || progress.upload.as_ref().map_or(due, |upload| upload.deadline(due, idle));
+    let mut exchange = pin!(exchange(job, progress));
+    let mut timer = pin!(sleep_until(deadline()));
+    poll_fn(|cx| {
+        // A write that may have arrived runs on, so that its outcome is known.
+        let runs_on = job.prepared.safety != Safety::Idempotent && progress.handed_over.get();
+        if job.caller.is_gone() && !runs_on {
+            return Poll::Ready(Err(Failure::CallerLeft));
+        }
+        if let Poll::Ready(result) = exchange.as_mut().poll(cx) {
+            return Poll::Ready(result.map_err(Failure::Fault));
+        }
+        while timer.as_mut().poll(cx).is_ready() {
+            match deadline() {
+                later if later > Instant::now() => timer.as_mut().reset(later),
+                _ => return Poll::Ready(Err(Failure::TimedOut)),
+            }
+        }
+        Poll::Pending
+    })
+    .await
+}
+
+fn blame(failure: Failure, progress: &Progress) -> (Problem, Verdict) {
+    use teimoso::Fault as Kind;
+
+    let arrived = progress.handed_over.get();
+    let timed_out = matches!(failure, Failure::TimedOut);
+    if let Some(fault) = progress.upload.as_ref().and_then(|upload| upload.caller_fault(timed_out))
+    {
+        return (fault.into(), Verdict::fault(Kind::Cancelled, arrived));
+    }
+    let fault = match failure {
+        Failure::CallerLeft => {
+            return (Problem::refused(None), Verdict::fault(Kind::Cancelled, arrived));
+        }
+        Failure::TimedOut if arrived => Fault::maybe_sent(Cause::Timeout, "no answer came in time"),
+        Failure::TimedOut => Fault::not_sent(Cause::Timeout, "no connection was made in time"),
+        Failure::Fault(fault) => fault,
+    };
+    let kind = match fault.cause {
+        Cause::Dns => Kind::Dns,
+        Cause::ConnectTimeout => Kind::ConnectTimeout,
+        Cause::Certificate => Kind::Certificate,
+        Cause::Terminated => Kind::Broken,
+        Cause::Malformed => Kind::Malformed,
+        Cause::Timeout => Kind::Timeout,
+        Cause::Refused
+        | Cause::Unreachable
+        | Cause::Exhausted
+        | Cause::Tunnel
+        | Cause::Handshake => Kind::Connect,
+    };
+    let verdict = Verdict::fault(kind, !fault.not_sent);
+    (fault.into(), verdict)
+}
+
+async fn exchange(job: &Job, progress: &Progress) -> Result<Answer, Fault> {
+    let (pool, timeout) = (&job.lane.pool, &job.route().policy.timeout);
+    let mut open = pool.reuse(Instant::now());
+    let mut first = true;
+    let (response, mut lease) = loop {
+        let mut lease = match open.take() {
+            Some(lease) => lease,
+            None => Box::pin(pool.connect(timeout.connect)).await?,
+        };
+        let request = request(job, progress, lease.is_http2())?;
+        progress.handed_over.set(true);
+        match lease.send(request).await {
+            Ok(response) => break (response, lease),
+            Err(failed) => {
+                progress.handed_over.set(!failed.fault.not_sent);
+                failed.untouched.into_iter().for_each(|body| job.body.put_back(body));
+                if !(failed.stale && std::mem::take(&mut first) && job.body.can_send()) {
+                    return Err(failed.fault);
+                }
+            }
+        }
+    };
+    let (head, incoming) = forwarded(response, &mut lease)?;
+    let body = AnswerBody::receive(incoming, lease, timeout.idle).await;
+    Ok(Answer::from_parts(head, body.map_err(|error| Fault::reading(&error))?))
+}
+
+fn request(job: &Job, progress: &Progress, http2: bool) -> Result<Request<Outgoing>, Fault> {
+    let unfit = || Fault::not_sent(Cause::Malformed, "the request cannot be sent");
+    let body = job.body.take(progress.upload.clone()).ok_or_else(unfit)?;
+    let mut headers = job.headers.clone();
+    let mut target = job.target.clone();
+    if http2 {
+        headers.remove(HOST);
+        let mut parts = job.lane.upstream.config.url.origin.clone().into_parts();
+        parts.path_and_query = target.into_parts().path_and_query;
+        target = Uri::from_parts(parts).map_err(|_| unfit())?;
+    } else if body.size_hint().exact().is_none() {
+        // Left to itself, hyper would drop such a body from a GET.
+        headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+    }
+    let mut request = Request::new(body);
+    (*request.method_mut(), *request.uri_mut()) = (job.method.clone(), target);
+    *request.headers_mut() = headers;
+    Ok(request)
+}
+
+/// The answer's head as the caller will get it. What it says of its connection goes to `lease`.
+fn forwarded(
+    response: Response<Incoming>,
+    lease: &mut Lease,
+) -> Result<(http::response::Parts, Incoming), Fault> {
+    let (mut head, incoming) = response.into_parts();
+    let hop = headers::forward(&mut head.headers);
+    if hop.foreign_coding || head.status.is_informational() {
+        let why = "the answer uses a protocol or a transfer coding that we did not ask for";
+        return Err(Fault::maybe_sent(Cause::Malformed, why));
+    }
+    if head.status == StatusCode::MISDIRECTED_REQUEST {
+        lease.retire();
+    } else if let Some(idle) = hop.keep_alive {
+        lease.closes_after(idle);
+    }
+    head.version = Version::HTTP_11;
+    Ok((head, incoming))
+}

@@ -1,0 +1,124 @@
+//! The engine's loop: it sends and sleeps as it is told, and keeps the result that the call ends as.
+
+use std::{
+    future::{pending, poll_fn},
+    sync::atomic::Ordering::Relaxed,
+    task::Poll,
+};
+
+use teimoso::{
+    Class, Stop,
+    internal::{
+        clock,
+        engine::{Call, Step, Time},
+        http::SMALL_ANSWER,
+    },
+};
+use tokio::time::sleep_until;
+
+use super::{Ended, Job, attempt::attempt};
+use crate::{Answer, problem::Problem, state::Place};
+
+/// Makes the call. Every way out gives an answer and the call's summary.
+pub(super) async fn run(job: &Job) -> Ended {
+    let (upstream, policy) = (&job.lane.upstream, &job.route().policy);
+    let labels = job.labels();
+    let identity = upstream.identities.of(&job.headers, policy);
+    let mut now = clock::now();
+    let mut call = job.engine().begin(now, job.prepared.intent(policy, identity, &labels));
+    let mut kept: Option<Result<Answer, Problem>> = None;
+    let mut place = None;
+
+    let summary = loop {
+        call.set_replayable(job.body.is_kept());
+        halt_if_due(job, &mut call, kept.is_some());
+        let permit = match call.next(now) {
+            Step::Finish(summary) => break summary,
+            Step::Send(permit) => permit,
+            Step::Wait(until) => {
+                place = place.filter(|_| !call.is_held());
+                let answer = kept.as_mut().and_then(|kept| kept.as_mut().ok());
+                Box::pin(wait(job, &call, until, answer)).await;
+                halt_if_due(job, &mut call, true);
+                now = clock::now();
+                continue;
+            }
+        };
+        place = place.or_else(|| upstream.take_place());
+        if place.is_none() {
+            call.withdraw(now, permit, Stop::Overloaded);
+            continue;
+        }
+        if let Some(Ok(answer)) = &kept
+            && answer.body().outgrows(SMALL_ANSWER)
+        {
+            kept = Some(Err(Problem::answer_lost(answer.status())));
+            call.answer_dropped();
+        }
+
+        let tried = attempt(job, &permit).await;
+        now = clock::now();
+        let Some(tried) = tried else {
+            call.withdraw(now, permit, Stop::Overloaded);
+            continue;
+        };
+        call.extend(tried.uncounted);
+        // A body that is too large to keep is still whole if no connection took it.
+        call.set_replayable(job.body.can_send());
+        halt_if_due(job, &mut call, tried.verdict.class != Class::Success);
+        if call.record(now, permit, tried.verdict) {
+            kept = Some(tried.result);
+        }
+    };
+
+    let answer = match kept.unwrap_or_else(|| Err(Problem::refused(summary.stop))) {
+        Ok(answer) => hold_until_read(job, answer, place),
+        Err(problem) => problem.answer(&summary),
+    };
+    Ended { answer, summary }
+}
+
+/// Shutdown stops whatever would be a retry or a wait, but not a first attempt that can go now.
+fn halt_if_due(job: &Job, call: &mut Call<'_>, in_trouble: bool) {
+    if job.caller.is_gone() {
+        call.halt(None);
+    } else if in_trouble && job.caller.worker.is_draining() {
+        call.halt(Some(Stop::Shutdown));
+    }
+}
+
+/// Meanwhile it reads the answer that is kept, which frees that answer's connection for the retry.
+async fn wait(job: &Job, call: &Call<'_>, until: Time, kept: Option<&mut Answer>) {
+    let read_ahead = async {
+        if let Some(answer) = kept {
+            answer.body_mut().read_ahead(SMALL_ANSWER).await;
+        }
+        pending().await
+    };
+    let woken = poll_fn(|cx| match job.caller.is_gone() {
+        true => Poll::Ready(()),
+        false => call.poll_woken(cx.waker()),
+    });
+    tokio::select! {
+        biased;
+        () = read_ahead => {}
+        () = sleep_until(clock::instant(until).into()) => {}
+        () = woken => {}
+        () = job.caller.worker.draining() => {}
+    }
+}
+
+/// A streamed answer keeps its place in flight to its end, and is counted if it is cut.
+fn hold_until_read(job: &Job, mut answer: Answer, place: Option<Place>) -> Answer {
+    if answer.body().whole().is_none() {
+        let (live, method) = (job.lane.upstream.live.clone(), job.method.clone());
+        let target = job.target.clone();
+        answer.body_mut().on_cut(move |error| {
+            drop(place);
+            live.cut_streams.fetch_add(1, Relaxed);
+            let (service, path) = (live.engine.name(), target.path());
+            tracing::warn!(event = "stream_cut", service, %method, path, %error);
+        });
+    }
+    answer
+}

@@ -1,0 +1,152 @@
+//! The configuration with every default filled in, for `teimoso check`. It holds no secret.
+
+use std::{collections::BTreeMap, net::SocketAddr};
+
+use serde::Serialize;
+use teimoso::internal::{engine::WorstCase, policy::Policy};
+use teimoso_input::units::{show_duration, show_size};
+
+use super::{Config, Route, UpstreamConfig};
+
+#[derive(Debug, Serialize)]
+pub struct Effective<'a> {
+    server: Server,
+    upstreams: BTreeMap<&'a str, Upstream<'a>>,
+}
+
+#[derive(Debug, Serialize)]
+struct Server {
+    listen: SocketAddr,
+    admin: String,
+    callers: &'static str,
+    max_replay_body: String,
+    replay_memory: String,
+    drain: String,
+    threads: usize,
+}
+
+#[derive(Debug, Serialize)]
+struct Upstream<'a> {
+    url: String,
+    prefix: &'a str,
+    listen: Option<SocketAddr>,
+    max_in_flight: u32,
+    protocol: &'static str,
+    identity_headers: Option<Vec<&'a str>>,
+    #[serde(flatten)]
+    rules: Rules<'a>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    routes: Vec<Matched<'a>>,
+}
+
+#[derive(Debug, Serialize)]
+struct Matched<'a> {
+    methods: Option<Vec<&'a str>>,
+    path: Option<&'a str>,
+    idempotent: Option<bool>,
+    #[serde(flatten)]
+    rules: Rules<'a>,
+}
+
+#[derive(Debug, Serialize)]
+struct Rules<'a> {
+    #[serde(flatten)]
+    policy: &'a Policy,
+    fallback: Option<Fallback>,
+    worst_case: Worst,
+}
+
+#[derive(Debug, Serialize)]
+struct Fallback {
+    status: u16,
+}
+
+#[derive(Debug, Serialize)]
+struct Worst {
+    requests: u32,
+    /// If every attempt times out and every backoff is at its longest.
+    seconds: f64,
+    /// Whatever the upstream asks for, and however long the call is held or queued.
+    seconds_at_most: f64,
+}
+
+impl<'a> Rules<'a> {
+    fn of(route: &'a Route) -> Self {
+        let worst = WorstCase::of(&route.policy);
+        Self {
+            policy: &route.policy,
+            fallback: route
+                .fallback
+                .as_ref()
+                .map(|fixed| Fallback { status: fixed.status.as_u16() }),
+            worst_case: Worst {
+                requests: worst.requests,
+                seconds: worst.without_hints.as_millis() as f64 / 1e3,
+                seconds_at_most: worst.at_most.as_millis() as f64 / 1e3,
+            },
+        }
+    }
+}
+
+impl<'a> Upstream<'a> {
+    fn of(config: &'a UpstreamConfig) -> Self {
+        let matched = |route: &'a Route| Matched {
+            methods: route.methods.as_ref().map(|all| all.iter().map(|m| m.as_str()).collect()),
+            path: route.path.as_deref(),
+            idempotent: route.idempotent,
+            rules: Rules::of(route),
+        };
+        let identity_headers = config.identity_headers.as_ref();
+        Self {
+            url: config.url.to_string(),
+            prefix: config.shown_prefix(),
+            listen: config.listen,
+            max_in_flight: config.max_in_flight,
+            protocol: config.protocol.name(),
+            identity_headers: identity_headers.map(|all| all.iter().map(|h| h.as_str()).collect()),
+            rules: Rules::of(&config.base),
+            routes: config.routes.iter().map(matched).collect(),
+        }
+    }
+}
+
+impl Effective<'_> {
+    /// A sentence on the worst case of each upstream, and of each of its routes.
+    pub fn worst_cases(&self) -> Vec<String> {
+        let sentence = |what: String, Worst { requests, seconds, seconds_at_most }: &Worst| {
+            let plural = if *requests == 1 { "" } else { "s" };
+            format!(
+                "{what}: at worst {requests} request{plural} in {seconds} s; no call waits over \
+                 {seconds_at_most} s for its answer"
+            )
+        };
+        let mut sentences = Vec::new();
+        for (name, upstream) in &self.upstreams {
+            sentences.push(sentence((*name).to_owned(), &upstream.rules.worst_case));
+            for Matched { methods, path, rules, .. } in &upstream.routes {
+                let methods = methods.as_ref().map_or_else(String::new, |all| all.join(",") + " ");
+                let route = format!("{name}, {methods}{}", path.unwrap_or("*"));
+                sentences.push(sentence(route, &rules.worst_case));
+            }
+        }
+        sentences
+    }
+}
+
+impl Config {
+    pub fn effective(&self) -> Effective<'_> {
+        let server = &self.server;
+        Effective {
+            server: Server {
+                listen: server.listen,
+                admin: server.admin.map_or_else(|| "off".to_owned(), |admin| admin.to_string()),
+                callers: server.access.name(),
+                max_replay_body: show_size(server.max_replay_body),
+                replay_memory: show_size(server.replay_memory),
+                drain: show_duration(server.drain),
+                threads: server.threads.get(),
+            },
+            upstreams: self.upstreams.iter().map(|one| (&*one.name, Upstream::of(one))).collect(),
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! Every section and key of the file, as written. The policy tables are the engine's own.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    path::PathBuf,
+};
+
+use serde::Deserialize;
+use teimoso::{
+    Preset,
+    internal::policy::{ProfileChoice, Tables, tables::*, values::Value as Choice},
+};
+use teimoso_input::{Count, Flag, Size, Span};
+
+use super::values::*;
+use crate::transport::Protocol;
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub(super) struct File {
+    pub server: ServerTable,
+    pub defaults: Tables,
+    pub upstreams: BTreeMap<String, UpstreamTable>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table, as in [server]")]
+pub(super) struct ServerTable {
+    pub listen: Option<Listen>,
+    pub admin: Option<ListenOrOff>,
+    pub token: Option<Secret>,
+    pub trust_network: Flag,
+    pub admin_token: Option<Secret>,
+    pub max_replay_body: Option<Size>,
+    pub replay_memory: Option<Size>,
+    pub drain: Option<Span>,
+    pub threads: Option<Count>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table, as in [upstreams.NAME]")]
+pub(super) struct UpstreamTable {
+    pub url: Option<Url>,
+    pub prefix: Option<Prefix>,
+    pub listen: Option<Listen>,
+    pub max_in_flight: Option<Count>,
+    pub identity_headers: Option<Vec<Name>>,
+    pub protocol: Protocol,
+    pub tls: TlsTable,
+    pub preset: Option<Choice<Preset>>,
+    pub profile: Option<Choice<ProfileChoice>>,
+    pub retry: RetryTable,
+    pub timeout: TimeoutTable,
+    pub idempotency: IdempotencyTable,
+    pub budget: BudgetTable,
+    pub breaker: BreakerTable,
+    pub rate_limit: RateLimitTable,
+    pub fallback: Option<FallbackTable>,
+    pub routes: Vec<RouteTable>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table, as in [[upstreams.NAME.routes]]")]
+pub(super) struct RouteTable {
+    pub methods: Option<Vec<MethodName>>,
+    pub path: Option<Pattern>,
+    pub idempotent: Option<Flag>,
+    pub retry: RetryTable,
+    pub timeout: TimeoutTable,
+    pub idempotency: IdempotencyTable,
+    pub fallback: Option<FallbackTable>,
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub(super) struct TlsTable {
+    pub ca_file: Option<PathBuf>,
+    pub cert_file: Option<PathBuf>,
+    pub key_file: Option<PathBuf>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub(super) struct FallbackTable {
+    pub status: Option<Status>,
+    pub headers: HashMap<Name, Value>,
+    pub body: String,
+}
+
+impl UpstreamTable {
+    pub fn tables(&self) -> Tables {
+        Tables {
+            preset: self.preset.clone(),
+            profile: self.profile.clone(),
+            retry: self.retry.clone(),
+            timeout: self.timeout.clone(),
+            idempotency: self.idempotency.clone(),
+            budget: self.budget.clone(),
+            breaker: self.breaker.clone(),
+            rate_limit: self.rate_limit.clone(),
+        }
+    }
+}
+
+impl RouteTable {
+    pub fn tables(&self) -> Tables {
+        Tables {
+            retry: self.retry.clone(),
+            timeout: self.timeout.clone(),
+            idempotency: self.idempotency.clone(),
+            ..Tables::default()
+        }
+    }
+}

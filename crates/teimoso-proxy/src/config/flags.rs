@@ -1,0 +1,56 @@
+//! The command line's short form of a file with one upstream.
+
+use std::fmt;
+
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{ConfigError, Result, file::File};
+
+/// Each flag's text, as it was typed.
+#[derive(Clone, Default)]
+pub struct Flags {
+    pub upstream: String,
+    pub listen: Option<String>,
+    pub admin: Option<String>,
+    pub preset: Option<String>,
+    pub profile: Option<String>,
+    pub keys: Option<String>,
+}
+
+impl fmt::Debug for Flags {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Flags").finish_non_exhaustive()
+    }
+}
+
+type Text = fn(&Flags) -> Option<&String>;
+
+/// Each flag, and the setting that it stands for.
+const FLAGS: &[(&str, &[&str], Text)] = &[
+    ("--upstream", &["upstreams", "default", "url"], |flags| Some(&flags.upstream)),
+    ("--listen", &["server", "listen"], |flags| flags.listen.as_ref()),
+    ("--admin", &["server", "admin"], |flags| flags.admin.as_ref()),
+    ("--preset", &["upstreams", "default", "preset"], |flags| flags.preset.as_ref()),
+    ("--profile", &["upstreams", "default", "profile"], |flags| flags.profile.as_ref()),
+    ("--keys", &["upstreams", "default", "idempotency", "keys"], |flags| flags.keys.as_ref()),
+];
+
+impl Flags {
+    /// Reads the whole again after each flag, so that an error names the flag that caused it.
+    pub(super) fn as_file(&self) -> Result<File> {
+        let mut settings = json!({ "upstreams": { "default": { "prefix": "/" } } });
+        let mut file = File::default();
+        for (_, path, text) in FLAGS {
+            let Some(text) = text(self) else { continue };
+            *path.iter().fold(&mut settings, |table, key| &mut table[key]) = json!(text);
+            file = File::deserialize(&settings).map_err(|why| error(path, why))?;
+        }
+        Ok(file)
+    }
+}
+
+pub(super) fn error(setting: &[&str], message: impl fmt::Display) -> ConfigError {
+    let flag = FLAGS.iter().find(|(_, path, _)| *path == setting).map_or("--upstream", |f| f.0);
+    ConfigError(format!("{flag}: {message}"))
+}

@@ -1,0 +1,118 @@
+//! What applies to a request: its policy and its fallback, from a route or from the upstream.
+
+use bytes::Bytes;
+use http::{HeaderMap, Method, StatusCode, header::CONTENT_LENGTH};
+use teimoso::internal::policy::{Policy, Tables};
+
+use super::{
+    Result, Source,
+    file::{FallbackTable, UpstreamTable},
+};
+use crate::{Answer, body::AnswerBody, headers::is_hop_by_hop, path};
+
+const MAX_FALLBACK_HEADERS: usize = 100;
+
+#[derive(Debug)]
+pub(crate) struct Route {
+    pub methods: Option<Vec<Method>>,
+    pub path: Option<String>,
+    pub idempotent: Option<bool>,
+    pub policy: Policy,
+    pub fallback: Option<Fallback>,
+}
+
+impl Route {
+    pub(super) fn matches(&self, method: &Method, path: &str) -> bool {
+        self.methods.as_ref().is_none_or(|methods| methods.contains(method))
+            && self.path.as_ref().is_none_or(|pattern| path::matches(pattern, path))
+    }
+}
+
+/// A fixed answer.
+#[derive(Clone, Debug)]
+pub(crate) struct Fallback {
+    pub status: StatusCode,
+    headers: HeaderMap,
+    body: Bytes,
+    /// Only a route's own does: a fixed 200 would tell an SDK that an unsent payment went through.
+    pub any_method: bool,
+}
+
+impl Fallback {
+    pub fn answer(&self) -> Answer {
+        let mut answer = Answer::new(AnswerBody::Whole(self.body.clone()));
+        (*answer.status_mut(), *answer.headers_mut()) = (self.status, self.headers.clone());
+        answer
+    }
+
+    /// `at` is the table that holds this one.
+    fn check(table: &FallbackTable, at: &[&str], source: Source<'_>) -> Result<Self> {
+        let error = |why| source.error(&[at, &["fallback", "headers"]].concat(), why);
+        let ours = |name| {
+            is_hop_by_hop(name) || name == CONTENT_LENGTH || name.as_str().starts_with("teimoso-")
+        };
+        if let Some(name) = table.headers.keys().find(|name| ours(&name.0)) {
+            return Err(error(format!("the gateway sets `{}` itself; remove it", name.0)));
+        }
+        if table.headers.len() > MAX_FALLBACK_HEADERS {
+            return Err(error(format!("there are too many; keep {MAX_FALLBACK_HEADERS} at most")));
+        }
+        Ok(Self {
+            status: table.status.map_or(StatusCode::OK, |status| status.0),
+            headers: table
+                .headers
+                .iter()
+                .map(|(name, value)| (name.0.clone(), value.0.clone()))
+                .collect(),
+            body: table.body.clone().into(),
+            any_method: false,
+        })
+    }
+}
+
+/// The upstream's own rules, then each of its routes'.
+pub(super) fn check_all(
+    name: &str,
+    upstream: &UpstreamTable,
+    defaults: &Tables,
+    host: Option<&str>,
+    source: Source<'_>,
+) -> Result<(Route, Vec<Route>)> {
+    let at_upstream = ["upstreams", name];
+    // The error goes to the line of the last layer that sets the key.
+    let resolve = |own: &Tables, at: &[&str]| {
+        Policy::resolve(defaults, own, host).map_err(|error| {
+            let key: Vec<_> = error.key().split('.').collect();
+            let layers = [at, &at_upstream, &["defaults"]].map(|layer| [layer, &key].concat());
+            source.error(layers.iter().find(|path| source.has(path)).unwrap_or(&layers[0]), &error)
+        })
+    };
+    let fallback = |table: &Option<FallbackTable>, at: &[&str]| {
+        table.as_ref().map(|table| Fallback::check(table, at, source)).transpose()
+    };
+    let base = Route {
+        methods: None,
+        path: None,
+        idempotent: None,
+        policy: resolve(&upstream.tables(), &at_upstream)?,
+        fallback: fallback(&upstream.fallback, &at_upstream)?,
+    };
+    let mut routes = Vec::new();
+    for (index, table) in upstream.routes.iter().enumerate() {
+        let index = index.to_string();
+        let at = ["upstreams", name, "routes", &index];
+        if table.methods.as_ref().is_some_and(Vec::is_empty) {
+            let why = "no method would match; list some, or leave `methods` out for all";
+            return Err(source.error(&[&at[..], &["methods"]].concat(), why));
+        }
+        let own = fallback(&table.fallback, &at)?.map(|own| Fallback { any_method: true, ..own });
+        routes.push(Route {
+            methods: table.methods.as_ref().map(|all| all.iter().map(|m| m.0.clone()).collect()),
+            path: table.path.as_ref().map(|pattern| pattern.0.clone()),
+            idempotent: table.idempotent.map(|flag| flag.0),
+            policy: resolve(&upstream.tables().under(&table.tables()), &at)?,
+            fallback: own.or_else(|| base.fallback.clone()),
+        });
+    }
+    Ok((base, routes))
+}

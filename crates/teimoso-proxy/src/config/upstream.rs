@@ -1,0 +1,132 @@
+//! `[upstreams.NAME]`.
+
+use std::{net::SocketAddr, sync::Arc};
+
+use http::{HeaderName, Method};
+use rustls::{ClientConfig, RootCertStore};
+
+use super::{
+    Result, Route, Source,
+    file::{File, TlsTable, UpstreamTable},
+    route,
+    values::Url,
+};
+use crate::transport::{Dialer, Protocol, TlsFiles, Tunnel, client_config};
+
+#[derive(Debug)]
+pub(crate) struct UpstreamConfig {
+    pub name: Arc<str>,
+    pub url: Url,
+    /// Empty for the root; otherwise it starts, and does not end, with a slash.
+    pub prefix: String,
+    pub listen: Option<SocketAddr>,
+    pub max_in_flight: u32,
+    pub identity_headers: Option<Vec<HeaderName>>,
+    pub protocol: Protocol,
+    pub dialer: Arc<Dialer>,
+    /// For the requests that no route matches.
+    pub base: Route,
+    pub routes: Vec<Route>,
+}
+
+impl UpstreamConfig {
+    pub fn shown_prefix(&self) -> &str {
+        if self.prefix.is_empty() { "/" } else { &self.prefix }
+    }
+
+    /// The first route that matches. `path` is what follows the prefix.
+    pub fn find_route(&self, method: &Method, path: &str) -> Option<usize> {
+        let path = if path.is_empty() { "/" } else { path };
+        self.routes.iter().position(|route| route.matches(method, path))
+    }
+
+    pub fn route(&self, index: Option<usize>) -> &Route {
+        index.and_then(|index| self.routes.get(index)).unwrap_or(&self.base)
+    }
+}
+
+pub(super) fn check_all(file: &File, source: Source<'_>) -> Result<Vec<UpstreamConfig>> {
+    let mut platform_roots = None;
+    let mut all: Vec<UpstreamConfig> = Vec::new();
+    for (name, table) in &file.upstreams {
+        let upstream = check(name, table, file, source, &mut platform_roots)?;
+        if let Some(other) = all.iter().find(|other| other.prefix == upstream.prefix) {
+            let at_fault = if table.prefix.is_some() { name } else { &*other.name };
+            let why = format!(
+                "`{}` and `{name}` share the prefix {:?}; give each its own",
+                other.name,
+                other.shown_prefix()
+            );
+            return Err(source.error(&["upstreams", at_fault, "prefix"], why));
+        }
+        all.push(upstream);
+    }
+    Ok(all)
+}
+
+fn check(
+    name: &str,
+    table: &UpstreamTable,
+    file: &File,
+    source: Source<'_>,
+    platform_roots: &mut Option<Arc<RootCertStore>>,
+) -> Result<UpstreamConfig> {
+    let error =
+        |keys: &[&str], why: &str| source.error(&[&["upstreams", name], keys].concat(), why);
+    let plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+    if name.len() > 64 || !name.starts_with(|c: char| c != '.') || !name.chars().all(plain) {
+        let why = format!("{name:?} cannot name an upstream; use up to 64 of a-z, 0-9, - and _");
+        return Err(error(&[], &why));
+    }
+    let missing = || error(&[], "`url` is missing; add url = \"https://...\"");
+    let url = table.url.clone().ok_or_else(missing)?;
+    // As many as a small service can work on, and well within a process's descriptors.
+    let max_in_flight = table.max_in_flight.map_or(1024, |count| count.0);
+    if max_in_flight == 0 {
+        return Err(error(&["max_in_flight"], "0 would refuse every call; write 1 or more"));
+    }
+    let (base, routes) = route::check_all(name, table, &file.defaults, url.origin.host(), source)?;
+    let tls = tls(table, &url, source, platform_roots)
+        .map_err(|(key, why)| error(&["tls", key], &why))?;
+    let dialer = Tunnel::for_upstream(&url.origin, source.env)
+        .and_then(|tunnel| Dialer::new(&url.origin, table.protocol, tls, tunnel))
+        .map_err(|why| error(&["url"], &why))?;
+    let names =
+        |names: &Vec<super::values::Name>| names.iter().map(|name| name.0.clone()).collect();
+    Ok(UpstreamConfig {
+        name: name.into(),
+        url,
+        prefix: table.prefix.as_ref().map_or_else(|| format!("/{name}"), |prefix| prefix.0.clone()),
+        listen: table.listen.map(|listen| listen.0),
+        max_in_flight,
+        identity_headers: table.identity_headers.as_ref().map(names),
+        protocol: table.protocol,
+        dialer: Arc::new(dialer),
+        base,
+        routes,
+    })
+}
+
+fn tls(
+    table: &UpstreamTable,
+    url: &Url,
+    source: Source<'_>,
+    platform_roots: &mut Option<Arc<RootCertStore>>,
+) -> std::result::Result<Option<ClientConfig>, (&'static str, String)> {
+    let TlsTable { ca_file, cert_file, key_file } = &table.tls;
+    if url.origin.scheme_str() != Some("https") {
+        let why = "`tls` has no effect on an http:// URL; write https://, or remove it";
+        return if table.tls == TlsTable::default() { Ok(None) } else { Err(("", why.to_owned())) };
+    }
+    if cert_file.is_none() && key_file.is_some() {
+        return Err(("key_file", "a key needs its certificate; add cert_file".to_owned()));
+    }
+    let files = TlsFiles {
+        ca: ca_file.as_ref().map(|file| source.resolve(file)),
+        // One PEM file often holds both.
+        identity: cert_file.as_ref().map(|cert_file| {
+            (source.resolve(cert_file), source.resolve(key_file.as_ref().unwrap_or(cert_file)))
+        }),
+    };
+    client_config(&files, table.protocol, platform_roots).map(Some)
+}

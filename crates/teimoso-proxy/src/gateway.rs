@@ -1,0 +1,205 @@
+//! A running gateway: its start, reloads and shutdown.
+
+use std::{collections::BTreeMap, fmt, io, net::SocketAddr, sync::Arc};
+
+use tokio::{net::TcpListener, task::JoinHandle};
+
+use crate::{
+    Config, admin,
+    server::{Entrance, Workers, bind, hand_out},
+    state::Shared,
+};
+
+/// Why a gateway could not start, or could not take a new configuration.
+#[derive(Debug)]
+pub struct StartError(String);
+
+impl fmt::Display for StartError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for StartError {}
+
+/// Calls are served on threads of its own; connections are accepted, and the admin address served,
+/// on the runtime that started it. Dropping it stops everything at once.
+#[derive(Debug)]
+pub struct Gateway {
+    shared: Arc<Shared>,
+    workers: Arc<Workers>,
+    main: Listening,
+    /// The upstreams' own listeners.
+    own: BTreeMap<Entrance, Listening>,
+    admin: Option<Listening>,
+}
+
+struct Bound {
+    listener: TcpListener,
+    address: SocketAddr,
+}
+
+impl Bound {
+    fn to(address: SocketAddr, setting: &str) -> Result<Self, StartError> {
+        let bound = bind(address)
+            .and_then(|listener| Ok(Self { address: listener.local_addr()?, listener }));
+        bound.map_err(|error| {
+            let why = match error.kind() {
+                io::ErrorKind::AddrInUse => format!("port {} is in use", address.port()),
+                _ => error.to_string(),
+            };
+            StartError(format!("cannot listen on {address}: {why}; choose another with {setting}"))
+        })
+    }
+
+    fn serve<F>(self, serve: impl FnOnce(TcpListener) -> F) -> Listening
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        Listening { address: self.address, task: tokio::spawn(serve(self.listener)) }
+    }
+}
+
+#[derive(Debug)]
+struct Listening {
+    address: SocketAddr,
+    task: JoinHandle<()>,
+}
+
+impl Listening {
+    async fn close(&mut self) {
+        self.task.abort();
+        let _ = (&mut self.task).await;
+    }
+}
+
+impl Drop for Listening {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+/// Each upstream's own listener, bound now unless `open` has it already.
+fn bind_own(
+    config: &Config,
+    open: &BTreeMap<Entrance, Listening>,
+) -> Result<BTreeMap<Entrance, Option<Bound>>, StartError> {
+    let mut wanted = BTreeMap::new();
+    for upstream in &config.upstreams {
+        let Some(address) = upstream.listen else { continue };
+        let entrance = Entrance::Own(upstream.name.clone(), address);
+        let setting = format!("upstreams.{}.listen", upstream.name);
+        let bound = (!open.contains_key(&entrance)).then(|| Bound::to(address, &setting));
+        wanted.insert(entrance, bound.transpose()?);
+    }
+    Ok(wanted)
+}
+
+impl Gateway {
+    /// Binds every address, then starts to serve.
+    pub async fn start(config: Config) -> Result<Self, StartError> {
+        let server = &config.server;
+        let [listen, admin] = match config.from_flags {
+            true => ["--listen", "--admin, or turn it off with --admin off"],
+            false => ["server.listen", "server.admin, or set that to \"off\""],
+        };
+        let main = Bound::to(server.listen, listen)?;
+        let admin = server.admin.map(|address| Bound::to(address, admin)).transpose()?;
+        let own = bind_own(&config, &BTreeMap::new())?;
+        let threads = server.threads;
+
+        let shared = Arc::new(Shared::new(config));
+        let workers = Workers::start(threads, &shared).await.map_err(|error| {
+            StartError(format!("cannot start {threads} threads: {error}; lower server.threads"))
+        })?;
+        let workers = Arc::new(workers);
+        let mut gateway = Self {
+            main: main.serve(|listener| hand_out(listener, Entrance::Main, workers.clone())),
+            admin: admin
+                .map(|bound| bound.serve(|listener| admin::serve(listener, shared.clone()))),
+            own: BTreeMap::new(),
+            shared,
+            workers,
+        };
+        let address = gateway.address();
+        let admin = gateway.admin_address().map(tracing::field::display);
+        tracing::info!(event = "listening", %address, url = %format_args!("http://{address}"), admin);
+        gateway.apply(own);
+        Ok(gateway)
+    }
+
+    /// Puts a new configuration in force for new calls. Each upstream whose name stays keeps its
+    /// breaker, budget and counts. On an error nothing changes.
+    pub fn reload(&mut self, config: Config) -> Result<(), StartError> {
+        let (old, new) = (&self.shared.snapshot.load_full().server, &config.server);
+        let fixed = [
+            ("listen", old.listen == new.listen),
+            ("admin", old.admin == new.admin),
+            ("threads", old.threads == new.threads),
+        ];
+        if let Some((key, _)) = fixed.iter().find(|(_, same)| !same) {
+            let why = format!("server.{key} cannot change in a reload; restart, or change it back");
+            return Err(StartError(why));
+        }
+        let own = bind_own(&config, &self.own)?;
+        self.shared.reload(config);
+        self.apply(own);
+        tracing::info!(event = "config_reloaded");
+        Ok(())
+    }
+
+    fn apply(&mut self, own: BTreeMap<Entrance, Option<Bound>>) {
+        self.own.retain(|entrance, _| own.contains_key(entrance));
+        for (entrance, bound) in own {
+            let Some(bound) = bound else { continue };
+            let serve = |listener| hand_out(listener, entrance.clone(), self.workers.clone());
+            let listening = bound.serve(serve);
+            self.own.insert(entrance, listening);
+        }
+        for upstream in &self.shared.snapshot.load().upstreams {
+            let config = &upstream.config;
+            tracing::info!(
+                event = "upstream_configured",
+                service = &*config.name,
+                url = %config.url,
+                prefix = config.shown_prefix(),
+                profile = config.base.policy.profile.map_or("none", |profile| profile.name),
+                address = self.upstream_address(&config.name).map(tracing::field::display),
+            );
+        }
+    }
+
+    /// Stops accepting, starts no more retries, and lets calls finish within `server.drain`. Gives
+    /// the number that it then had to cut.
+    pub async fn shutdown(self) -> usize {
+        self.shutdown_or(std::future::pending()).await
+    }
+
+    /// Like [`shutdown`](Self::shutdown), but it waits no longer once `hurry` ends.
+    pub async fn shutdown_or(mut self, hurry: impl Future<Output = ()>) -> usize {
+        tracing::info!(event = "draining");
+        self.shared.begin_drain();
+        for listening in self.own.values_mut().chain([&mut self.main]) {
+            listening.close().await;
+        }
+        let within = self.shared.snapshot.load().server.drain;
+        let cut = self.workers.drain(within, hurry).await;
+        tracing::info!(event = "stopped", cut);
+        cut
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.main.address
+    }
+
+    pub fn admin_address(&self) -> Option<SocketAddr> {
+        self.admin.as_ref().map(|admin| admin.address)
+    }
+
+    /// Where this upstream alone is served, if it has a `listen` of its own.
+    pub fn upstream_address(&self, name: &str) -> Option<SocketAddr> {
+        self.own.iter().find_map(|(entrance, listening)| {
+            matches!(entrance, Entrance::Own(own, _) if **own == *name).then_some(listening.address)
+        })
+    }
+}

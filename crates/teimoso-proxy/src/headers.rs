@@ -1,0 +1,68 @@
+//! The headers that belong to one connection, and those that a gateway adds.
+
+use std::time::Duration;
+
+use http::{
+    HeaderMap, HeaderName, HeaderValue,
+    header::{CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING, VIA},
+};
+
+/// The most that a request's or an answer's head may take, and a connection's buffer.
+pub(crate) const MAX_HEAD: usize = 64 << 10;
+
+pub(crate) fn is_hop_by_hop(name: &HeaderName) -> bool {
+    matches!(
+        name.as_str(),
+        "connection"
+            | "keep-alive"
+            | "proxy-authenticate"
+            | "proxy-authorization"
+            | "proxy-connection"
+            | "te"
+            | "trailer"
+            | "transfer-encoding"
+            | "upgrade"
+    )
+}
+
+fn items<'a>(values: impl IntoIterator<Item = &'a HeaderValue>) -> impl Iterator<Item = &'a [u8]> {
+    let lists = values.into_iter().map(HeaderValue::as_bytes);
+    lists.flat_map(|list| list.split(|&byte| byte == b',')).map(<[u8]>::trim_ascii)
+}
+
+/// What the headers that were removed had to say.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(crate) struct Hop {
+    /// The body has a transfer coding other than `chunked`, which we cannot pass on.
+    pub foreign_coding: bool,
+    /// How long the peer keeps an idle connection.
+    pub keep_alive: Option<Duration>,
+}
+
+/// Makes headers fit for the next connection: removes the hop-by-hop ones and adds `Via`.
+pub(crate) fn forward(headers: &mut HeaderMap) -> Hop {
+    let mut hop = Hop::default();
+    while let Some(name) = headers.keys().find(|name| is_hop_by_hop(name)).cloned() {
+        let values = || items(headers.get_all(&name));
+        let mut also = Vec::new();
+        if name == CONNECTION {
+            let named = values().filter(|item| !item.eq_ignore_ascii_case(b"keep-alive"));
+            also.extend(named.filter_map(|item| HeaderName::from_bytes(item).ok()));
+            // Those are read in their own turn.
+            also.retain(|name| !is_hop_by_hop(name));
+        } else if name == TRANSFER_ENCODING {
+            hop.foreign_coding = values().any(|item| !item.eq_ignore_ascii_case(b"chunked"));
+            also.push(CONTENT_LENGTH);
+        } else if name == "keep-alive" {
+            let seconds =
+                |item: &[u8]| str::from_utf8(item.strip_prefix(b"timeout=")?).ok()?.parse().ok();
+            hop.keep_alive = values().find_map(seconds).map(Duration::from_secs);
+        }
+        for name in also.iter().chain([&name]) {
+            headers.remove(name);
+        }
+    }
+    // A map that is full has no room for ours, and the message is still worth passing on.
+    let _ = headers.try_append(VIA, const { HeaderValue::from_static("1.1 teimoso") });
+    hop
+}

@@ -1,0 +1,25 @@
+//! The gateway: it gives a program in any language the engine's rules through a base URL.
+//!
+//! A request goes through `server` (the caller's connection), `call` (the engine's loop) and
+//! `transport` (the upstream's connection). No rule about retrying lives here.
+//!
+//! This crate serves the `teimoso` binary alone. It has no public API: anything here may change in
+//! any release.
+
+mod admin;
+mod body;
+mod call;
+mod config;
+mod gateway;
+mod headers;
+mod path;
+mod problem;
+mod server;
+mod state;
+mod transport;
+
+pub use config::{Config, ConfigError, Effective, Flags};
+pub use gateway::{Gateway, StartError};
+
+/// What a caller gets.
+type Answer = http::Response<body::AnswerBody>;

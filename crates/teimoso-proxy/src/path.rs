@@ -1,0 +1,71 @@
+//! Request paths: which are refused, which upstream and route they choose, and what is sent on.
+
+use percent_encoding::percent_decode_str;
+
+/// Whether any server could read a segment of `path` as `..`: some decode first, some take `\` for
+/// `/`, and some drop what follows a `;`.
+pub fn climbs(path: &str) -> bool {
+    let dots = |path: &[u8]| {
+        let mut segments = path.split(|byte| matches!(byte, b'/' | b'\\'));
+        segments.any(|segment| matches!(segment, b".." | [b'.', b'.', b';', ..]))
+    };
+    match path.contains('%') {
+        true => dots(&percent_decode_str(path).collect::<Vec<_>>()),
+        false => dots(path.as_bytes()),
+    }
+}
+
+/// What follows `prefix`, if `path` starts with its whole segments. A prefix has no final slash.
+pub fn strip_prefix<'a>(path: &'a str, prefix: &str) -> Option<&'a str> {
+    path.strip_prefix(prefix).filter(|rest| rest.is_empty() || rest.starts_with('/'))
+}
+
+/// Whether `path` fits `pattern`, in which `*` stands for any run of characters.
+pub fn matches(pattern: &str, path: &str) -> bool {
+    let Some((first, others)) = pattern.split_once('*') else { return pattern == path };
+    let (middle, last) = others.rsplit_once('*').unwrap_or(("", others));
+    let between = path.strip_prefix(first).and_then(|rest| rest.strip_suffix(last));
+    between.is_some_and(|between| {
+        middle.split('*').try_fold(between, |rest, part| Some(rest.split_once(part)?.1)).is_some()
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_spelling_of_a_parent_segment_climbs() {
+        for path in ["/..", "/a/../b", "/%2e%2E/", "/.%2e", "/a%2f..%2Fb", "/a\\..\\b", "/..;x/b"] {
+            assert!(climbs(path), "{path}");
+        }
+        for path in ["/", "/...", "/a..b", "/..a", "/./a", "/a%2Fb", "/%", "/%2", "/v1..v2/"] {
+            assert!(!climbs(path), "{path}");
+        }
+    }
+
+    #[test]
+    fn a_prefix_matches_whole_segments() {
+        assert_eq!(strip_prefix("/pay/x", "/pay"), Some("/x"));
+        assert_eq!(strip_prefix("/pay", "/pay"), Some(""));
+        assert_eq!(strip_prefix("/payments", "/pay"), None);
+        assert_eq!(strip_prefix("/payments", ""), Some("/payments"));
+    }
+
+    #[test]
+    fn a_star_stands_for_any_run() {
+        for (pattern, path, expected) in [
+            ("/a", "/a", true),
+            ("/a", "/a/", false),
+            ("/a/*", "/a/b/c", true),
+            ("/a/*", "/a", false),
+            ("/a/*/c", "/a/b/c", true),
+            ("/a/*/c", "/a/c", false),
+            ("/*/x/*/y", "/1/x/2/y", true),
+            ("/*/x/*/y", "/1/z/2/y", false),
+            ("*", "/", true),
+        ] {
+            assert_eq!(matches(pattern, path), expected, "{pattern} {path}");
+        }
+    }
+}

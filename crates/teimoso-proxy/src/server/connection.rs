@@ -1,0 +1,267 @@
+//! One caller's connection: its limits, and what becomes of a call when the caller leaves.
+
+use std::{
+    cell::Cell,
+    convert::Infallible,
+    future::poll_fn,
+    io::{self, IoSlice},
+    pin::{Pin, pin},
+    rc::Rc,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use http::{Request, Response, Version};
+use http_body::{Body, Frame, SizeHint};
+use hyper::{body::Incoming, server::conn::http1, service::service_fn};
+use hyper_util::rt::TokioIo;
+use socket2::SockRef;
+use tokio::{
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf},
+    net::TcpStream,
+    time::{Instant, sleep, timeout},
+};
+
+use super::{Entrance, Worker};
+use crate::{Answer, body::AnswerBody, call, headers::MAX_HEAD};
+
+/// From a connection's start, or a request's first byte, to the end of the head.
+const HEAD_TIME: Duration = Duration::from_secs(10);
+/// Longer than clients keep an idle connection, so that no write of theirs meets our close.
+const KEEP_IDLE: Duration = Duration::from_secs(15 * 60);
+/// At shutdown, how long a request that has begun to arrive has to finish doing so.
+const LAST_ORDERS: Duration = Duration::from_secs(1);
+const LINGER: Duration = Duration::from_secs(5);
+const LINGER_SILENCE: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Phase {
+    Head,
+    Serving,
+    Idle,
+}
+
+/// The caller at the other end of a connection.
+#[derive(Debug)]
+pub(crate) struct Caller {
+    pub worker: Rc<Worker>,
+    pub entrance: Entrance,
+    /// How long the caller may leave an answer unread.
+    pub patience: Cell<Duration>,
+    gone: Cell<bool>,
+    phase: Cell<Phase>,
+    blocked: Cell<bool>,
+    /// Something happened that restarts the connection's timer.
+    moved: Cell<bool>,
+    /// To an HTTP/1.0 caller a close is the end of the body, so only a reset can say "cut".
+    close_ends_body: Cell<bool>,
+}
+
+impl Caller {
+    /// Whether the caller has hung up. A call is polled again when this becomes true.
+    pub fn is_gone(&self) -> bool {
+        self.gone.get()
+    }
+
+    fn enter(&self, phase: Phase) {
+        self.phase.set(phase);
+        self.moved.set(true);
+    }
+
+    fn time_allowed(&self) -> Option<Duration> {
+        match self.phase.get() {
+            _ if self.blocked.get() => Some(self.patience.get()),
+            Phase::Head if self.worker.is_draining() => Some(LAST_ORDERS),
+            Phase::Head => Some(HEAD_TIME),
+            Phase::Serving => None,
+            Phase::Idle => Some(KEEP_IDLE),
+        }
+    }
+}
+
+pub(super) async fn serve(worker: Rc<Worker>, entrance: Entrance, mut socket: TcpStream) {
+    let _ = socket.set_nodelay(true);
+    let caller = Rc::new(Caller {
+        worker,
+        entrance,
+        patience: Cell::new(HEAD_TIME),
+        gone: Cell::new(false),
+        phase: Cell::new(Phase::Head),
+        blocked: Cell::new(false),
+        moved: Cell::new(true),
+        close_ends_body: Cell::new(false),
+    });
+    match converse(&caller, &mut socket).await {
+        Some(Ok(())) => linger(&mut socket).await,
+        Some(Err(error)) if error.is_parse() => linger(&mut socket).await,
+        _ if caller.close_ends_body.get() => {
+            let _ = SockRef::from(&socket).set_linger(Some(Duration::ZERO));
+        }
+        _ => {}
+    }
+}
+
+/// Serves requests until the connection ends, or gives `None` if the caller stalls.
+async fn converse(caller: &Rc<Caller>, socket: &mut TcpStream) -> Option<hyper::Result<()>> {
+    let service = service_fn(|request: Request<Incoming>| {
+        caller.enter(Phase::Serving);
+        caller.close_ends_body.set(request.version() == Version::HTTP_10);
+        Serving { call: Some(Box::pin(call::serve(caller.clone(), request))), caller }
+    });
+    let io = TokioIo::new(Watched { socket, caller });
+    let mut connection =
+        pin!(http1::Builder::new().max_buf_size(MAX_HEAD).serve_connection(io, service));
+    let mut timer = pin!(sleep(HEAD_TIME));
+    let mut drain = pin!(caller.worker.draining());
+    let (mut draining, mut closing) = (false, false);
+    poll_fn(|cx| {
+        if !draining && drain.as_mut().poll(cx).is_ready() {
+            draining = true;
+            caller.moved.set(true);
+        }
+        let mut polled = connection.as_mut().poll(cx);
+        if polled.is_pending() && draining && !closing && caller.phase.get() != Phase::Head {
+            closing = true;
+            connection.as_mut().graceful_shutdown();
+            polled = connection.as_mut().poll(cx);
+        }
+        if polled.is_ready() {
+            return polled.map(Some);
+        }
+        let Some(allowed) = caller.time_allowed() else { return Poll::Pending };
+        if caller.moved.take() {
+            timer.as_mut().reset(Instant::now() + allowed);
+        }
+        timer.as_mut().poll(cx).map(|()| None)
+    })
+    .await
+}
+
+/// Closing with bytes unread would reset the connection, and the caller could lose our answer.
+async fn linger(socket: &mut TcpStream) {
+    let discard = async {
+        let mut bin = vec![0; 16 << 10];
+        while let Ok(Ok(1..)) = timeout(LINGER_SILENCE, socket.read(&mut bin)).await {}
+    };
+    let _ = Box::pin(timeout(LINGER, discard)).await;
+}
+
+/// A call whose caller is waiting. If hyper drops it, the call goes on alone to its proper end.
+struct Serving<'a, F: Future<Output = Answer> + 'static> {
+    call: Option<Pin<Box<F>>>,
+    caller: &'a Rc<Caller>,
+}
+
+impl<F: Future<Output = Answer>> Future for Serving<'_, F> {
+    type Output = Result<Response<Reply>, Infallible>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let Some(call) = &mut self.call else { return Poll::Pending };
+        let answer = ready!(call.as_mut().poll(cx));
+        self.call = None;
+        Poll::Ready(Ok(answer.map(|body| Reply { body, caller: self.caller.clone() })))
+    }
+}
+
+impl<F: Future<Output = Answer>> Drop for Serving<'_, F> {
+    fn drop(&mut self) {
+        if let Some(call) = self.call.take().filter(|_| !std::thread::panicking()) {
+            self.caller.gone.set(true);
+            self.caller.worker.spawn(async move { drop(call.await) });
+        }
+    }
+}
+
+/// An answer's body, after which the connection is idle.
+struct Reply {
+    body: AnswerBody,
+    caller: Rc<Caller>,
+}
+
+impl Drop for Reply {
+    fn drop(&mut self) {
+        self.caller.enter(Phase::Idle);
+    }
+}
+
+impl Body for Reply {
+    type Data = Bytes;
+    type Error = io::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        Pin::new(&mut self.body).poll_frame(cx)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
+
+/// The socket, telling the connection's timer what moves.
+struct Watched<'a> {
+    socket: &'a mut TcpStream,
+    caller: &'a Caller,
+}
+
+impl Watched<'_> {
+    fn wrote(&self, polled: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
+        if self.caller.blocked.replace(polled.is_pending()) != polled.is_pending() {
+            self.caller.moved.set(true);
+        }
+        polled
+    }
+}
+
+impl AsyncRead for Watched<'_> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let polled = Pin::new(&mut self.socket).poll_read(cx, buffer);
+        if polled.is_ready() && self.caller.phase.get() == Phase::Idle {
+            self.caller.enter(Phase::Head);
+        }
+        polled
+    }
+}
+
+impl AsyncWrite for Watched<'_> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        let polled = Pin::new(&mut self.socket).poll_write(cx, bytes);
+        self.wrote(polled)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let polled = Pin::new(&mut self.socket).poll_write_vectored(cx, slices);
+        self.wrote(polled)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.socket).poll_shutdown(cx)
+    }
+}

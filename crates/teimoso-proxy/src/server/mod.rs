@@ -1,0 +1,11 @@
+//! The callers' side: listeners, the threads that serve their connections, and who may call.
+
+mod connection;
+mod guard;
+mod listener;
+mod worker;
+
+pub(crate) use connection::Caller;
+pub(crate) use guard::Access;
+pub(crate) use listener::{Entrance, accept, bind, hand_out};
+pub(crate) use worker::{Lane, View, Worker, Workers};

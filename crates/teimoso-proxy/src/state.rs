@@ -1,0 +1,125 @@
+//! What all threads share, and what of it outlives a reload.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed},
+};
+
+use arc_swap::ArcSwap;
+use teimoso::internal::{engine::Engine, http::Identities};
+
+use crate::{
+    body::ReplayLimits,
+    config::{Config, ServerConfig, UpstreamConfig},
+};
+
+#[derive(Debug)]
+pub(crate) struct Shared {
+    pub snapshot: ArcSwap<Snapshot>,
+    draining: AtomicBool,
+}
+
+impl Shared {
+    pub fn new(config: Config) -> Self {
+        Self {
+            snapshot: ArcSwap::from_pointee(Snapshot::new(config, None)),
+            draining: false.into(),
+        }
+    }
+
+    pub fn reload(&self, config: Config) {
+        self.snapshot.store(Arc::new(Snapshot::new(config, Some(&self.snapshot.load()))));
+    }
+
+    pub fn begin_drain(&self) {
+        self.draining.store(true, Relaxed);
+    }
+
+    pub fn is_draining(&self) -> bool {
+        self.draining.load(Relaxed)
+    }
+}
+
+/// One configuration, joined to the state that it governs.
+#[derive(Debug)]
+pub(crate) struct Snapshot {
+    pub server: ServerConfig,
+    pub replay: ReplayLimits,
+    /// In the order of their names.
+    pub upstreams: Vec<Arc<Upstream>>,
+}
+
+impl Snapshot {
+    fn new(config: Config, before: Option<&Self>) -> Self {
+        let upstream = |config: UpstreamConfig| {
+            let before = before.and_then(|before| before.upstream(&config.name));
+            Arc::new(Upstream::new(config, before))
+        };
+        Self {
+            replay: ReplayLimits {
+                body: config.server.max_replay_body,
+                total: config.server.replay_memory,
+                memory: before.map(|before| before.replay.memory.clone()).unwrap_or_default(),
+            },
+            upstreams: config.upstreams.into_iter().map(upstream).collect(),
+            server: config.server,
+        }
+    }
+
+    pub fn upstream(&self, name: &str) -> Option<&Upstream> {
+        self.upstreams.iter().map(Arc::as_ref).find(|upstream| *upstream.config.name == *name)
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Upstream {
+    pub config: UpstreamConfig,
+    pub identities: Identities,
+    pub live: Arc<Live>,
+}
+
+/// An upstream's state. It lasts for as long as the configuration has an upstream of that name.
+#[derive(Debug)]
+pub(crate) struct Live {
+    pub engine: Engine,
+    pub cut_streams: AtomicU64,
+    in_flight: AtomicU32,
+}
+
+impl Upstream {
+    fn new(config: UpstreamConfig, before: Option<&Self>) -> Self {
+        let policy = config.base.policy.clone();
+        let live = match before {
+            Some(before) => {
+                before.live.engine.set_policy(policy);
+                before.live.clone()
+            }
+            None => Arc::new(Live {
+                engine: Engine::new(&*config.name, policy, fastrand::u64(..)),
+                cut_streams: AtomicU64::new(0),
+                in_flight: AtomicU32::new(0),
+            }),
+        };
+        let identities = Identities {
+            headers: config.identity_headers.clone(),
+            hasher: before.map(|before| before.identities.hasher.clone()).unwrap_or_default(),
+        };
+        Self { config, identities, live }
+    }
+
+    /// One of the `max_in_flight` places, if any is free.
+    pub fn take_place(&self) -> Option<Place> {
+        let one_more = |taken: u32| (taken < self.config.max_in_flight).then(|| taken + 1);
+        self.live.in_flight.fetch_update(Relaxed, Relaxed, one_more).ok()?;
+        Some(Place(self.live.clone()))
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Place(Arc<Live>);
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        self.0.in_flight.fetch_sub(1, Relaxed);
+    }
+}

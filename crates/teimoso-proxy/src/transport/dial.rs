@@ -1,0 +1,276 @@
+//! Opens a connection: the name, the race between its addresses, a proxy's tunnel, then TLS.
+
+use std::{
+    io,
+    net::{IpAddr, SocketAddr, ToSocketAddrs},
+    sync::Arc,
+    time::Duration,
+};
+
+use http::{HeaderValue, Uri};
+use hyper_util::client::proxy::matcher::Matcher;
+use rustls::{ClientConfig, pki_types::ServerName};
+use socket2::{SockRef, TcpKeepalive};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+    sync::Mutex,
+    task::JoinSet,
+    time::{Instant, sleep},
+};
+use tokio_rustls::{TlsConnector, client::TlsStream};
+
+use super::{Cause, Fault};
+
+/// Long enough that a burst of connections makes one lookup, short enough to follow a failover.
+const ADDRESSES_KEPT: Duration = Duration::from_secs(1);
+/// How long an address has before the next is tried beside it (RFC 8305).
+const HEAD_START: Duration = Duration::from_millis(250);
+const TUNNEL_HEAD: usize = 8 << 10;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Protocol {
+    /// HTTP/2 if the TLS handshake agrees on it, else HTTP/1.1.
+    #[default]
+    Auto,
+    Http1,
+    Http2,
+}
+
+impl Protocol {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Auto => "auto",
+            Self::Http1 => "http1",
+            Self::Http2 => "http2",
+        }
+    }
+}
+
+pub(super) enum Socket {
+    Plain(TcpStream),
+    Tls(Box<TlsStream<TcpStream>>),
+}
+
+/// A proxy that reaches the upstream for us, with `CONNECT`.
+#[derive(Debug)]
+pub(crate) struct Tunnel {
+    proxy: Uri,
+    credentials: Option<HeaderValue>,
+}
+
+impl Tunnel {
+    /// The proxy that `HTTPS_PROXY` and `NO_PROXY` choose for `upstream`.
+    pub fn for_upstream(
+        upstream: &Uri,
+        env: &dyn Fn(&str) -> Option<String>,
+    ) -> Result<Option<Self>, String> {
+        let either = |name: &str| {
+            let set = |name: &str| env(name).filter(|value| !value.trim().is_empty());
+            set(name).or_else(|| set(&name.to_lowercase()))
+        };
+        let Some(proxy) = either("HTTPS_PROXY") else { return Ok(None) };
+        let no = either("NO_PROXY").unwrap_or_default();
+        let matcher = |proxy: &str| Matcher::builder().https(proxy).no(no.as_str()).build();
+        // The matcher takes a value that it cannot read for no proxy at all, so ask it twice.
+        if matcher("http://proxy").intercept(upstream).is_none() {
+            return Ok(None);
+        }
+        match matcher(proxy.trim()).intercept(upstream) {
+            Some(found) if found.uri().scheme_str() == Some("http") => Ok(Some(Self {
+                proxy: found.uri().clone(),
+                credentials: found.basic_auth().cloned(),
+            })),
+            _ => Err("HTTPS_PROXY is not an http:// address; set it to one such as \
+                      http://proxy:3128, or list this host in NO_PROXY"
+                .to_owned()),
+        }
+    }
+
+    async fn open(&self, socket: &mut TcpStream, to: &str) -> io::Result<()> {
+        let mut request = format!("CONNECT {to} HTTP/1.1\r\nHost: {to}\r\n").into_bytes();
+        if let Some(credentials) = &self.credentials {
+            request.extend([b"Proxy-Authorization: ", credentials.as_bytes(), b"\r\n"].concat());
+        }
+        request.extend(b"\r\n");
+        socket.write_all(&request).await?;
+        // TLS has the client speak first, so nothing can follow the proxy's head yet.
+        let mut head = Vec::with_capacity(TUNNEL_HEAD);
+        while !head.windows(4).any(|end| end == b"\r\n\r\n") {
+            if head.len() >= TUNNEL_HEAD || socket.read_buf(&mut head).await? == 0 {
+                return Err(io::Error::other("it gave no HTTP answer"));
+            }
+        }
+        let head = String::from_utf8_lossy(&head);
+        match head.split_whitespace().nth(1).and_then(|status| status.parse::<u16>().ok()) {
+            Some(200..300) => Ok(()),
+            Some(status) => Err(io::Error::other(format!("it answered {status}"))),
+            None => Err(io::Error::other("it gave no HTTP answer")),
+        }
+    }
+}
+
+/// All that it takes to reach one upstream. Threads share it.
+#[derive(Debug)]
+pub(crate) struct Dialer {
+    /// The upstream's `host:port`.
+    authority: String,
+    /// Where the socket goes: the upstream, or its proxy.
+    peer: (String, u16),
+    tunnel: Option<Tunnel>,
+    tls: Option<(Arc<ClientConfig>, ServerName<'static>)>,
+    protocol: Protocol,
+    addresses: Arc<Mutex<Option<Lookup>>>,
+}
+
+/// When the name was resolved, and to what.
+type Lookup = (Instant, Vec<SocketAddr>);
+
+fn host_and_port(uri: &Uri) -> (String, u16) {
+    let default = if uri.scheme_str() == Some("https") { 443 } else { 80 };
+    let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
+    (host.to_owned(), uri.port_u16().unwrap_or(default))
+}
+
+impl Dialer {
+    pub fn new(
+        upstream: &Uri,
+        protocol: Protocol,
+        tls: Option<ClientConfig>,
+        tunnel: Option<Tunnel>,
+    ) -> Result<Self, String> {
+        let (host, port) = host_and_port(upstream);
+        let name = ServerName::try_from(host)
+            .map_err(|_| "the host is neither a DNS name nor an address; check its spelling")?;
+        Ok(Self {
+            authority: format!("{}:{port}", upstream.host().unwrap_or_default()),
+            peer: host_and_port(tunnel.as_ref().map_or(upstream, |tunnel| &tunnel.proxy)),
+            tunnel,
+            tls: tls.map(|config| (Arc::new(config), name)),
+            protocol,
+            addresses: Arc::default(),
+        })
+    }
+
+    pub(super) fn may_speak_http2(&self) -> bool {
+        self.protocol == Protocol::Http2 || (self.protocol == Protocol::Auto && self.tls.is_some())
+    }
+
+    /// A new connection, and whether it speaks HTTP/2.
+    pub(super) async fn dial(&self) -> Result<(Socket, bool), Fault> {
+        let mut socket = race(self.resolve().await?).await.map_err(|e| Fault::connecting(&e))?;
+        tune(&socket);
+        if let Some(tunnel) = &self.tunnel {
+            tunnel.open(&mut socket, &self.authority).await.map_err(|error| {
+                Fault::not_sent(Cause::Tunnel, format!("HTTPS_PROXY opened no tunnel: {error}"))
+            })?;
+        }
+        let forced = self.protocol == Protocol::Http2;
+        let Some((config, name)) = &self.tls else { return Ok((Socket::Plain(socket), forced)) };
+        let handshake = Box::pin(TlsConnector::from(config.clone()).connect(name.clone(), socket));
+        let socket = handshake.await.map_err(|error| Fault::handshaking(&error))?;
+        let agreed = socket.get_ref().1.alpn_protocol() == Some(b"h2");
+        Ok((Socket::Tls(Box::new(socket)), forced || agreed))
+    }
+
+    async fn resolve(&self) -> Result<Vec<SocketAddr>, Fault> {
+        let (host, port) = &self.peer;
+        if let Ok(address) = host.parse::<IpAddr>() {
+            return Ok(vec![SocketAddr::new(address, *port)]);
+        }
+        let mut known = self.addresses.clone().lock_owned().await;
+        if let Some((_, addresses)) = known.as_ref().filter(|(at, _)| at.elapsed() < ADDRESSES_KEPT)
+        {
+            return Ok(addresses.clone());
+        }
+        // The lookup cannot be cancelled, so it keeps the lock: a dead resolver costs one thread.
+        let peer = self.peer.clone();
+        let lookup = tokio::task::spawn_blocking(move || {
+            let addresses = alternate_families(peer.to_socket_addrs()?.collect());
+            *known = Some((Instant::now(), addresses.clone()));
+            Ok(addresses)
+        });
+        lookup.await.unwrap_or_else(|stopped| Err(io::Error::other(stopped))).map_err(|error| {
+            match Fault::connecting(&error) {
+                fault if fault.cause == Cause::Exhausted => fault,
+                _ => Fault::not_sent(Cause::Dns, format!("cannot resolve {host}: {error}")),
+            }
+        })
+    }
+}
+
+fn alternate_families(addresses: Vec<SocketAddr>) -> Vec<SocketAddr> {
+    let preferred = addresses.first().is_some_and(SocketAddr::is_ipv6);
+    let (first, second): (Vec<_>, Vec<_>) =
+        addresses.into_iter().partition(|address| address.is_ipv6() == preferred);
+    let turns = 0..first.len().max(second.len());
+    turns.flat_map(|turn| [first.get(turn), second.get(turn)]).flatten().copied().collect()
+}
+
+/// The first address that accepts. Each starts when the one before fails or has had its head start.
+async fn race(addresses: Vec<SocketAddr>) -> io::Result<TcpStream> {
+    if let [only] = addresses[..] {
+        return TcpStream::connect(only).await;
+    }
+    let mut waiting = addresses.into_iter();
+    let mut racing = JoinSet::new();
+    let mut last = io::Error::other("the name has no address");
+    loop {
+        if let Some(address) = waiting.next() {
+            racing.spawn(TcpStream::connect(address));
+        }
+        tokio::select! {
+            finished = racing.join_next() => match finished {
+                Some(Ok(Ok(socket))) => return Ok(socket),
+                Some(Ok(Err(error))) => last = error,
+                Some(Err(_)) | None => return Err(last),
+            },
+            () = sleep(HEAD_START), if waiting.len() > 0 => {}
+        }
+    }
+}
+
+/// A connection works without any of these, so a failure to set one is ignored.
+fn tune(socket: &TcpStream) {
+    let _ = socket.set_nodelay(true);
+    let socket = SockRef::from(socket);
+    let _ = socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(Duration::from_secs(30)));
+    // Otherwise the kernel swallows megabytes at once, and a slow upload looks like a slow answer.
+    #[cfg(target_os = "linux")]
+    let _ = socket.set_tcp_notsent_lowat(128 << 10);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn address_families_take_turns() {
+        let parse = |list: &str| list.split(' ').map(|a| a.parse().unwrap()).collect::<Vec<_>>();
+        assert_eq!(
+            alternate_families(parse("[::1]:1 [::1]:2 [::1]:3 127.0.0.1:4")),
+            parse("[::1]:1 127.0.0.1:4 [::1]:2 [::1]:3")
+        );
+    }
+
+    #[tokio::test]
+    async fn a_refusing_or_silent_address_yields_to_the_next() {
+        let bound = || {
+            let socket = tokio::net::TcpSocket::new_v4().unwrap();
+            socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+            (socket.local_addr().unwrap(), socket)
+        };
+        let (refusing, _held) = bound();
+        // With its backlog full, a listener leaves further connections unanswered.
+        let (silent, socket) = bound();
+        let _listener = socket.listen(0).unwrap();
+        let _backlog = TcpStream::connect(silent).await.unwrap();
+        let (live, socket) = bound();
+        let _listener = socket.listen(8).unwrap();
+
+        let winner = race(vec![refusing, silent, live]).await.unwrap();
+        assert_eq!(winner.peer_addr().unwrap(), live);
+        let error = race(vec![refusing, refusing]).await.unwrap_err();
+        assert_eq!(error.kind(), io::ErrorKind::ConnectionRefused);
+    }
+}

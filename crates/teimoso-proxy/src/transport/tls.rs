@@ -1,0 +1,92 @@
+//! Whom we trust, and what we show.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use rustls::{
+    ClientConfig, RootCertStore,
+    pki_types::{CertificateDer, PrivateKeyDer, pem, pem::PemObject},
+};
+
+use super::Protocol;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct TlsFiles {
+    pub ca: Option<PathBuf>,
+    /// A client certificate and its key.
+    pub identity: Option<(PathBuf, PathBuf)>,
+}
+
+/// The key at fault within the `tls` table, and what is wrong.
+type Problem = (&'static str, String);
+
+/// Reads the files now, so that a reload picks up renewed ones. `platform` keeps the platform's
+/// roots from one upstream to the next.
+pub(crate) fn client_config(
+    files: &TlsFiles,
+    protocol: Protocol,
+    platform: &mut Option<Arc<RootCertStore>>,
+) -> Result<ClientConfig, Problem> {
+    let roots = match (&files.ca, &platform) {
+        (Some(file), _) => Arc::new(private_roots(file).map_err(|why| ("ca_file", why))?),
+        (None, Some(roots)) => roots.clone(),
+        (None, None) => platform.insert(Arc::new(platform_roots()?)).clone(),
+    };
+    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let builder = ClientConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .map_err(|error| ("ca_file", error.to_string()))?
+        .with_root_certificates(roots);
+    let mut config = match &files.identity {
+        None => builder.with_no_client_auth(),
+        Some((cert_file, key_file)) => {
+            let chain = certificates(cert_file).map_err(|why| ("cert_file", why))?;
+            let key = PrivateKeyDer::from_pem_slice(&read(key_file).map_err(|w| ("key_file", w))?)
+                .map_err(|_| ("key_file", not_pem(key_file, "unencrypted private key")))?;
+            builder.with_client_auth_cert(chain, key).map_err(|error| {
+                ("key_file", format!("this key does not suit cert_file ({error}); use its own key"))
+            })?
+        }
+    };
+    config.alpn_protocols = match protocol {
+        Protocol::Auto => vec![b"h2".into(), b"http/1.1".into()],
+        Protocol::Http1 => vec![b"http/1.1".into()],
+        Protocol::Http2 => vec![b"h2".into()],
+    };
+    Ok(config)
+}
+
+fn platform_roots() -> Result<RootCertStore, Problem> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    if roots.is_empty() {
+        let why = "this machine trusts no certificate authority; install its ca-certificates \
+                   package, or set tls.ca_file";
+        return Err(("ca_file", why.to_owned()));
+    }
+    Ok(roots)
+}
+
+fn private_roots(file: &Path) -> Result<RootCertStore, String> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(certificates(file)?);
+    if roots.is_empty() { Err(not_pem(file, "certificate")) } else { Ok(roots) }
+}
+
+fn certificates(file: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
+    let found: Result<Vec<_>, pem::Error> = CertificateDer::pem_slice_iter(&read(file)?).collect();
+    found.ok().filter(|found| !found.is_empty()).ok_or_else(|| not_pem(file, "certificate"))
+}
+
+fn read(file: &Path) -> Result<Vec<u8>, String> {
+    let bytes = std::fs::read(file)
+        .map_err(|cause| format!("cannot read {}: {cause}; check the path", file.display()))?;
+    Ok(bytes.strip_prefix("\u{feff}".as_bytes()).map(<[u8]>::to_vec).unwrap_or(bytes))
+}
+
+fn not_pem(file: &Path, what: &str) -> String {
+    format!("{} holds no {what}; give a PEM file, with a -----BEGIN line", file.display())
+}
