@@ -38,6 +38,8 @@ named! {
         ProbeFailed = "probe_failed",
         /// A person opened it.
         Forced = "forced",
+        /// The fleet's breaker is open.
+        Fleet = "fleet",
     }
 }
 
@@ -115,7 +117,7 @@ impl Word {
 }
 
 #[derive(Debug, Default)]
-enum Phase {
+pub(super) enum Phase {
     #[default]
     Closed,
     Open {
@@ -138,22 +140,28 @@ impl Phase {
 }
 
 #[derive(Debug, Default)]
-struct State {
-    phase: Phase,
-    forced: Option<BreakerMode>,
+pub(super) struct State {
+    pub phase: Phase,
+    pub forced: Option<BreakerMode>,
     streak_since: Time,
-    open_for: Duration,
+    pub open_for: Duration,
     last_probe: u32,
     opens: u64,
-    opened_at: Option<Time>,
+    pub opened_at: Option<Time>,
     open_total: Duration,
+    pub failed_at: Option<Time>,
+    pub closed_epoch: u32,
+    /// Whether this opening has a cause that the breaker saw for itself.
+    pub witness: bool,
+    /// Until then, another member of the fleet does the probing.
+    pub barred_until: Time,
 }
 
 #[derive(Debug, Default)]
 pub struct Breaker {
     word: AtomicU64,
-    state: Mutex<State>,
-    evidence: Evidence,
+    pub(super) state: Mutex<State>,
+    pub(super) evidence: Evidence,
 }
 
 impl Breaker {
@@ -179,6 +187,9 @@ impl Breaker {
         let epoch = self.word().epoch();
         let leave = match &mut state.phase {
             Phase::Closed => Ok(Ticket { epoch, probe: 0 }),
+            Phase::Open { until } if state.forced.is_none() && now >= *until => {
+                Err(Refusal { until: Some(state.barred_until), probing: true })
+            }
             Phase::Open { until } => {
                 Err(Refusal { until: state.forced.is_none().then_some(*until), probing: false })
             }
@@ -259,6 +270,7 @@ impl Breaker {
             return None;
         }
         if let Health::Bad { .. } = health {
+            state.failed_at = Some(now);
             let longer = |word| (Word(word).streak() < Word::STREAK as u32).then_some(word + 1);
             let before = self.word.fetch_update(Ordering::AcqRel, Ordering::Acquire, longer);
             if before.is_ok_and(|word| Word(word).streak() == 0) {
@@ -352,22 +364,31 @@ impl Breaker {
     }
 
     /// The changes that time, or a new policy, makes by itself.
-    fn age(&self, state: &mut State, now: Time, rules: &Rules) -> Option<Change> {
+    pub(super) fn age(&self, state: &mut State, now: Time, rules: &Rules) -> Option<Change> {
         match state.phase {
             _ if state.forced.is_some() => None,
             Phase::Closed => None,
             _ if !rules.enabled => Some(self.close(state, now)),
-            Phase::Open { until } if now >= until => Some(self.half_open(state)),
+            Phase::Open { until } if now >= until.max(state.barred_until) => {
+                Some(self.half_open(state))
+            }
             _ => None,
         }
     }
 
-    fn open(&self, state: &mut State, now: Time, reason: OpenReason, time: Duration) -> Change {
+    pub(super) fn open(
+        &self,
+        state: &mut State,
+        now: Time,
+        reason: OpenReason,
+        time: Duration,
+    ) -> Change {
         if state.opened_at.is_none() {
             state.opened_at = Some(now);
             state.opens += 1;
         }
         state.open_for = time;
+        state.witness |= !matches!(reason, OpenReason::Forced | OpenReason::Fleet);
         self.enter(state, Phase::Open { until: now + time });
         Change::Opened(reason, Some(time))
     }
@@ -377,10 +398,11 @@ impl Breaker {
         Change::HalfOpened
     }
 
-    fn close(&self, state: &mut State, now: Time) -> Change {
+    pub(super) fn close(&self, state: &mut State, now: Time) -> Change {
         state.open_total += state.opened_at.take().map_or(Duration::ZERO, |at| now - at);
         self.evidence.forget();
         self.enter(state, Phase::Closed);
+        (state.witness, state.closed_epoch) = (false, self.word().epoch());
         Change::Closed
     }
 

@@ -11,6 +11,22 @@ use crate::policy::tables::Budget as Rules;
 pub struct Budget {
     firsts: PerThread<Window>,
     retries: Mutex<Window>,
+    part: Mutex<Part>,
+}
+
+/// How much of a fleet's budget is this process's. Alone, it has all.
+#[derive(Clone, Copy, Debug)]
+pub struct Part {
+    /// Its share of the floor.
+    pub floor: f64,
+    /// Retries that other members leave to it or, below zero, that they have taken from it.
+    pub credit: f64,
+}
+
+impl Default for Part {
+    fn default() -> Self {
+        Self { floor: 1.0, credit: 0.0 }
+    }
 }
 
 /// The budget's trailing window.
@@ -49,11 +65,28 @@ impl Budget {
         })
     }
 
-    fn allowed(&self, now: Time, rules: &Rules) -> f64 {
-        let firsts: u64 = self.firsts.iter().map(|firsts| firsts.at_least(now, rules.window)).sum();
-        let allowed =
-            (rules.ratio * firsts as f64).max(rules.min_per_second * rules.window.as_secs_f64());
-        // 0.1 × 30 is a hair over 3, which would grant a fourth.
-        allowed * (1.0 - 1e-12)
+    /// The first attempts and the retries in the window.
+    pub fn counts(&self, now: Time, rules: &Rules) -> (u64, u64) {
+        (self.firsts(now, rules), self.retries.lock().at_most(now, rules.window))
     }
+
+    pub fn set_part(&self, part: Part) {
+        *self.part.lock() = part;
+    }
+
+    fn firsts(&self, now: Time, rules: &Rules) -> u64 {
+        self.firsts.iter().map(|firsts| firsts.at_least(now, rules.window)).sum()
+    }
+
+    fn allowed(&self, now: Time, rules: &Rules) -> f64 {
+        let Part { floor, credit } = *self.part.lock();
+        (allowance(self.firsts(now, rules), floor, rules) + credit).max(0.0)
+    }
+}
+
+/// The retries that a window with these first attempts allows, given this share of the floor.
+pub fn allowance(firsts: u64, floor: f64, rules: &Rules) -> f64 {
+    let floor = floor * rules.min_per_second * rules.window.as_secs_f64();
+    // 0.1 × 30 is a hair over 3, which would grant a fourth.
+    (rules.ratio * firsts as f64).max(floor) * (1.0 - 1e-12)
 }

@@ -38,6 +38,11 @@ pub struct Evidence {
     ended: Mutex<Ended>,
 }
 
+pub fn rate_trips(sent: u64, failed: u64, rules: &Rules) -> bool {
+    let over = |limit| failed as f64 > limit * sent as f64;
+    sent >= rules.min_calls.into() && rules.failure_rate.0.is_some_and(over)
+}
+
 impl Evidence {
     #[inline]
     pub fn sent(&self, epoch: u32, first_at: Option<Time>, rules: &Rules) {
@@ -93,13 +98,18 @@ impl Evidence {
         }
 
         // Retries are left out: they over-sample whatever is broken.
-        let (limit, _) = rules.failure_rate.0.zip(first_sent)?;
+        drop(ended);
+        let (sent, failed) = first_sent.map(|_| self.counts(epoch, now, rules))?;
+        rate_trips(sent, failed, rules).then_some(OpenReason::Rate)
+    }
+
+    /// The first attempts in the window that were not neutral, and those of them that failed.
+    pub fn counts(&self, epoch: u32, now: Time, rules: &Rules) -> (u64, u64) {
+        let ended = self.ended.lock();
         let current = self.sent.iter().filter(|sent| sent.epoch.get() == u64::from(epoch));
         let sent: u64 = current.map(|sent| sent.firsts.at_least(now, rules.window)).sum();
         let sent = sent.saturating_sub(ended.neutral.at_least(now, rules.window));
-        let failed = ended.failed.at_least(now, rules.window);
-        (sent >= rules.min_calls.into() && failed as f64 > limit * sent as f64)
-            .then_some(OpenReason::Rate)
+        (sent, ended.failed.at_least(now, rules.window))
     }
 
     pub fn forget(&self) {

@@ -14,7 +14,7 @@ use super::{sync::Mutex, time::Time};
 /// At least ten a second.
 const SLOWEST_PACE: Duration = Duration::from_millis(100);
 /// Timers fire late, and a pace finer than their tick is kept by making up this much.
-const CATCH_UP: Duration = Duration::from_millis(20);
+pub const CATCH_UP: Duration = Duration::from_millis(20);
 
 /// A held call's place: when it began, then when it joined.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -26,6 +26,14 @@ impl Limiter {
         *next = (*next).max(now) + gap;
         Ok(turn)
     }
+
+    /// The rate has changed, so the wait for the next turn changes by `factor`.
+    pub fn stretch(&self, now: Time, factor: f64) {
+        let mut next = self.next.lock();
+        if *next > now {
+            *next = now + scale(*next - now, factor);
+        }
+    }
 }
 
 /// The upstream picks a pause's length, and callers pick identities, so both have a limit.
@@ -36,6 +44,8 @@ const MOST_PAUSES: usize = 10_000;
 struct Pause {
     until: Time,
     turns: u32,
+    /// The end that the rest of a fleet knows of.
+    shared: Time,
 }
 
 impl Pause {
@@ -48,6 +58,8 @@ impl Pause {
 #[derive(Debug, Default)]
 pub struct Cooldowns {
     pauses: Mutex<HashMap<u64, Pause>>,
+    /// The other members of a fleet that resume beside this one, at the same pace.
+    others: Mutex<u32>,
 }
 
 impl Cooldowns {
@@ -58,8 +70,33 @@ impl Cooldowns {
             pauses.retain(|_, pause| pause.next_turn() > now);
         }
         if pauses.get(&identity).map_or(pauses.len() < MOST_PAUSES, |pause| pause.until < until) {
-            pauses.insert(identity, Pause { until, turns: 0 });
+            let shared = pauses.get(&identity).map_or(Time::default(), |pause| pause.shared);
+            pauses.insert(identity, Pause { until, turns: 0, shared });
         }
+    }
+
+    /// A pause that another member of the fleet began.
+    pub fn hear(&self, identity: u64, now: Time, time: Duration) {
+        self.pause(identity, now, time);
+        if let Some(pause) = self.pauses.lock().get_mut(&identity) {
+            pause.shared = pause.shared.max(now + time);
+        }
+    }
+
+    /// Up to `most` pauses that end over `slack` later than the fleet knows, with their time left.
+    pub fn news(&self, now: Time, slack: Duration, most: usize) -> Vec<(u64, Duration)> {
+        let mut pauses = self.pauses.lock();
+        let news =
+            pauses.iter_mut().filter(|(_, pause)| pause.until > now.max(pause.shared + slack));
+        let told = news.take(most).map(|(identity, pause)| {
+            pause.shared = pause.until;
+            (*identity, pause.until - now)
+        });
+        told.collect()
+    }
+
+    pub fn resume_beside(&self, others: u32) {
+        *self.others.lock() = others;
     }
 
     /// Takes a turn after this identity's pause, if there is one that the call has not sat out.
@@ -77,7 +114,7 @@ impl Cooldowns {
             turn if turn <= now => pauses.remove(&identity).and(None),
             turn if turn > latest => Some(Err(turn)),
             turn => {
-                pause.turns = pause.turns.saturating_add(1);
+                pause.turns = pause.turns.saturating_add(1).saturating_add(*self.others.lock());
                 *served = pause.until;
                 Some(Ok(turn))
             }

@@ -27,6 +27,7 @@ mod counters;
 mod event;
 mod evidence;
 mod fate;
+pub mod fleet;
 mod hold;
 mod limiter;
 mod per_thread;
@@ -78,6 +79,7 @@ pub struct Engine {
     cooldowns: limiter::Cooldowns,
     hold: hold::Hold,
     counters: counters::Counters,
+    fleet: fleet::Link,
     seed: AtomicU64,
 }
 
@@ -90,6 +92,8 @@ pub struct Status {
     pub counts: Counts<u64>,
     pub in_flight: u64,
     pub held: usize,
+    /// None outside a fleet.
+    pub fleet: Option<fleet::FleetStatus>,
 }
 
 impl Engine {
@@ -106,6 +110,7 @@ impl Engine {
             cooldowns: Default::default(),
             hold: Default::default(),
             counters: Default::default(),
+            fleet: Default::default(),
             seed: AtomicU64::new(Rng::with_seed(seed).u64(..)),
         }
     }
@@ -131,7 +136,11 @@ impl Engine {
     }
 
     pub fn set_breaker_mode(&self, now: Time, mode: BreakerMode) {
-        self.announce(self.breaker.set_mode(mode, now), now);
+        let mut asked = self.fleet.asked.lock();
+        let change = self.breaker.set_mode(mode, now);
+        *asked = Some(mode);
+        drop(asked);
+        self.announce(change, now);
     }
 
     /// The breaker's state as it was last left, which makes no event.
@@ -153,6 +162,7 @@ impl Engine {
             counts: self.counters.sum(),
             in_flight: self.breaker.in_flight(),
             held: self.hold.count(),
+            fleet: self.fleet.status(),
         }
     }
 

@@ -47,6 +47,7 @@ impl Call<'_> {
         trouble.detail.cause = kept.map(|kept| (kept.cause, kept.class));
         let detail = Box::new(std::mem::take(&mut trouble.detail));
 
+        self.leave_line();
         if let Some(place) = held {
             engine.hold.leave(place);
         }

@@ -63,6 +63,7 @@ impl Call<'_> {
                     self.trouble().not_before = until;
                     self.wait_until(until).map_continue(|()| ticket)
                 }
+                Turn::InLine(until) => ControlFlow::Break(self.wait(until)),
                 Turn::TooLate(at) => self.refuse(Stop::RateLimit, Some(at)),
             };
         }
@@ -89,6 +90,7 @@ impl Call<'_> {
         let Some(place) = place.flatten() else {
             return self.refuse(Stop::BreakerOpen, refusal.come_back(self.now));
         };
+        self.leave_line();
         let trouble = self.trouble();
         (trouble.held, trouble.has_turn) = (Some(place), false);
         self.leave_hold(place)
@@ -138,13 +140,18 @@ impl Call<'_> {
         if limits.cooldown
             && let Some(turn) = self.engine.cooldowns.turn(self.identity, &mut served, now, last)
         {
+            self.leave_line();
             let trouble = self.trouble();
             (trouble.pause_served, trouble.has_turn) = (served, false);
             return Err(turn.map_or_else(Turn::TooLate, Turn::At));
         }
         let has_turn = self.trouble.as_ref().is_some_and(|trouble| trouble.has_turn);
         let Some(rate) = limits.rate.0.filter(|_| !has_turn) else { return Ok(()) };
-        match self.engine.limiter.turn(now, last, rate.0, limits.burst).map_err(Turn::TooLate)? {
+        let burst = limits.burst;
+        if let Some(turn) = self.turn_in_fleet(rate.0, last) {
+            return turn;
+        }
+        match self.engine.limiter.turn(now, last, rate.0, burst).map_err(Turn::TooLate)? {
             turn if turn <= now => Ok(()),
             turn => {
                 self.trouble().has_turn = true;
@@ -211,8 +218,10 @@ impl Call<'_> {
     }
 }
 
-enum Turn {
+pub(super) enum Turn {
     At(Time),
+    /// No later than this, and sooner if woken.
+    InLine(Time),
     TooLate(Time),
 }
 

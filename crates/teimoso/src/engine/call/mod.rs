@@ -4,6 +4,7 @@
 
 mod finish;
 mod gate;
+mod line;
 mod retry;
 
 use std::{
@@ -120,6 +121,8 @@ struct Trouble {
     ticket: Option<Ticket>,
     held: Option<Place>,
     behind_others: bool,
+    /// Its place in the line for a fleet's rate, and since when.
+    in_line: Option<(Place, Time)>,
     has_turn: bool,
     pause_served: Time,
     /// No more attempts, with the reason if the caller is still there to hear one.
@@ -221,11 +224,13 @@ impl Call<'_> {
         self.trouble().fate.answer_dropped();
     }
 
-    /// Ready once a held call should ask for its next step before its time. Others never are.
+    /// Ready once a call that is held, or in line for a fleet's rate, should ask for its next step
+    /// before its time. Others never are.
     pub fn poll_woken(&self, waker: &Waker) -> Poll<()> {
-        match self.trouble.as_ref().and_then(|trouble| trouble.held) {
-            Some(place) => self.engine.hold.poll(place, waker),
-            None => Poll::Pending,
+        match self.trouble.as_ref().map(|trouble| (trouble.held, trouble.in_line)) {
+            Some((Some(place), _)) => self.engine.hold.poll(place, waker),
+            Some((_, Some((place, _)))) => self.engine.fleet.line.poll(place, waker),
+            _ => Poll::Pending,
         }
     }
 
@@ -271,6 +276,7 @@ impl Call<'_> {
                 ticket: None,
                 held: None,
                 behind_others: false,
+                in_line: None,
                 has_turn: false,
                 pause_served: Time::default(),
                 halted: None,
