@@ -88,11 +88,11 @@ impl ManualClock {
 }
 
 /// One upstream's time.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Clock {
     pub(crate) manual: Option<ManualClock>,
     /// If waits are skipped: how far that has put this clock ahead of the machine's.
-    pub(crate) skipped: Option<AtomicU64>,
+    pub(crate) skipped: Option<Arc<AtomicU64>>,
 }
 
 impl Clock {

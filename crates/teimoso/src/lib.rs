@@ -27,6 +27,7 @@ pub use handle::{
     Attempt, Backoff, Breaker, BreakerOpen, BreakerPermit, Builder, Call, Done, Error, Event,
     Failure, Fallback, Report, Unfinished, Upstream,
 };
+pub use observe::{Alert, AlertKind, Alerts, Snapshot};
 pub use policy::{
     PolicyError, Settings,
     values::{Counts, Growth, Jitter, Keys, OverCap, Preset, WhenOpen},

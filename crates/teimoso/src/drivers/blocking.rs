@@ -18,7 +18,7 @@ pub(crate) fn drive<R>(
     loop {
         match run.next() {
             Step::Send(permit) => {
-                let (result, verdict) = send(&permit);
+                let (result, verdict) = run.in_attempt(|| send(&permit));
                 run.record(permit, verdict, result, &mut kept);
             }
             Step::Wait(until) => wait(run, until),

@@ -71,6 +71,10 @@ pub async fn exchange<T: Transport, V, E>(
     let identity = upstream.0.parts.identities.of(&headers, &policy);
     let mut run = Run::begin(upstream, prepared.intent(&policy, identity, &labels));
     run.call.set_replayable(transport.body().is_some());
+    #[cfg(feature = "opentelemetry")]
+    if let Some(spans) = &mut run.spans {
+        spans.describe(method, upstream.0.host.as_deref().unwrap_or_default(), path, &headers);
+    }
 
     let mut kept: Option<Kept<T>> = None;
     let summary = loop {
@@ -83,13 +87,16 @@ pub async fn exchange<T: Transport, V, E>(
                 if kept.take_if(large).is_some() {
                     run.call.answer_dropped();
                 }
+                #[cfg(feature = "opentelemetry")]
+                if let Some(spans) = &run.spans {
+                    spans.inject(&mut headers);
+                }
                 let attempt =
                     attempt(upstream, &mut transport, headers.clone(), &prepared, &policy);
-                let (result, verdict) =
-                    match timers::within(run.clock, run.time_left(&permit), attempt).await {
-                        Some((result, verdict)) => (Some(result), verdict),
-                        None => (None, Verdict::fault(Fault::Timeout, transport.was_handed_over())),
-                    };
+                let (result, verdict) = match timers::within(&run, &permit, attempt).await {
+                    Some((result, verdict)) => (Some(result), verdict),
+                    None => (None, Verdict::fault(Fault::Timeout, transport.was_handed_over())),
+                };
                 run.record(permit, verdict, result, &mut kept);
             }
             Step::Wait(until) => timers::wait(&mut run, until).await,

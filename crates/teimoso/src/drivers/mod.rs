@@ -24,24 +24,44 @@ pub(crate) struct Run<'a> {
     /// The last reading. The clock is the dearest part of a call that succeeds, so it is read only
     /// after something that takes time.
     now: Time,
+    #[cfg(feature = "opentelemetry")]
+    pub(crate) spans: Option<Box<crate::observe::Spans>>,
 }
 
 impl<'a> Run<'a> {
     #[inline]
     pub(crate) fn begin(upstream: &'a Upstream, intent: Intent<'a>) -> Self {
         let (clock, now) = (&upstream.0.clock, upstream.0.clock.now());
-        Self { call: upstream.0.engine.begin(now, intent), clock, now }
+        Self {
+            call: upstream.0.engine.begin(now, intent),
+            clock,
+            now,
+            #[cfg(feature = "opentelemetry")]
+            spans: upstream
+                .0
+                .parts
+                .observe
+                .spans
+                .then(|| crate::observe::Spans::new(upstream.name())),
+        }
     }
 
     #[inline]
     pub(crate) fn next(&mut self) -> Step {
-        self.call.next(self.now)
+        let step = self.call.next(self.now);
+        #[cfg(feature = "opentelemetry")]
+        if let (Step::Send(permit), Some(spans)) = (&step, &mut self.spans) {
+            spans.begin(permit.attempt);
+        }
+        step
     }
 
-    #[cfg(feature = "tokio")]
+    /// Runs a piece of the attempt, within its span if it has one.
     #[inline]
-    pub(crate) fn time_left(&self, permit: &Permit) -> std::time::Duration {
-        permit.deadline - self.now
+    pub(crate) fn in_attempt<T>(&self, work: impl FnOnce() -> T) -> T {
+        #[cfg(feature = "opentelemetry")]
+        let _current = self.spans.as_ref().map(|spans| spans.enter());
+        work()
     }
 
     /// Records an attempt, and leaves in `kept` whichever result the caller should get.
@@ -54,6 +74,10 @@ impl<'a> Run<'a> {
         kept: &mut Option<R>,
     ) {
         self.now = self.clock.now();
+        #[cfg(feature = "opentelemetry")]
+        if let Some(spans) = &mut self.spans {
+            spans.end(&verdict);
+        }
         if self.call.record(self.now, permit, verdict) {
             *kept = result;
         }

@@ -10,7 +10,10 @@ use std::{
 use tokio::time::{Sleep, sleep};
 
 use super::Run;
-use crate::{clock::Clock, engine::Time};
+use crate::{
+    clock::Clock,
+    engine::{Permit, Time},
+};
 
 /// Set only when first polled, so that an attempt which is ready at once pays for none.
 struct Timer<'a> {
@@ -39,12 +42,13 @@ impl<'a> Timer<'a> {
 /// The attempt's result, or none if its time ran out first.
 #[inline]
 pub(crate) async fn within<T>(
-    clock: &Clock,
-    time: Duration,
+    run: &Run<'_>,
+    permit: &Permit,
     attempt: impl Future<Output = T>,
 ) -> Option<T> {
-    let (mut attempt, mut timer) = (pin!(attempt), Timer::new(clock, time));
-    poll_fn(|cx| match attempt.as_mut().poll(cx) {
+    let (mut attempt, mut timer) =
+        (pin!(attempt), Timer::new(run.clock, permit.deadline - run.now));
+    poll_fn(|cx| match run.in_attempt(|| attempt.as_mut().poll(cx)) {
         Poll::Ready(result) => Poll::Ready(Some(result)),
         Poll::Pending => timer.poll(cx).map(|()| None),
     })

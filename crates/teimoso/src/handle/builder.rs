@@ -6,6 +6,7 @@ use super::{Event, Upstream, upstream::Shared};
 use crate::{
     clock::{Clock, ManualClock},
     engine::Engine,
+    observe::library::{Observer, Wishes},
     policy::{Policy, PolicyError, Settings},
 };
 
@@ -17,6 +18,7 @@ type Classifier =
 /// What an upstream consults during its calls, besides its engine.
 #[derive(Clone, Default)]
 pub(crate) struct Parts {
+    pub(crate) observe: Wishes,
     #[cfg(feature = "http")]
     pub(crate) classifier: Option<Classifier>,
     #[cfg(feature = "http")]
@@ -43,7 +45,7 @@ pub struct Builder {
     clock: Option<ManualClock>,
     skip_waits: bool,
     seed: Option<u64>,
-    parts: Parts,
+    pub(crate) parts: Parts,
 }
 
 impl Builder {
@@ -121,6 +123,7 @@ impl Builder {
     }
 
     pub(super) fn policy(&self, host: Option<&str>) -> Result<Policy, PolicyError> {
+        self.parts.observe.alerts.iter().try_for_each(crate::Alerts::check)?;
         Policy::new(&self.settings, host)
     }
 
@@ -132,6 +135,7 @@ impl Builder {
         }
         let clock = Clock { manual: self.clock, skipped: self.skip_waits.then(Default::default) };
         Upstream(Arc::new(Shared {
+            observer: Observer::new(&self.parts.observe, &engine, &clock),
             engine,
             clock,
             host: host.map(str::to_owned),

@@ -121,12 +121,11 @@ impl<'a> Call<'a> {
         let summary = loop {
             match run.next() {
                 Step::Send(permit) => {
-                    let attempt = operation(self.attempt(&permit));
-                    let (result, verdict) =
-                        match timers::within(run.clock, run.time_left(&permit), attempt).await {
-                            Some(result) => judged(result),
-                            None => (None, Verdict::fault(Fault::Timeout, true)),
-                        };
+                    let attempt = run.in_attempt(|| operation(self.attempt(&permit)));
+                    let (result, verdict) = match timers::within(&run, &permit, attempt).await {
+                        Some(result) => judged(result),
+                        None => (None, Verdict::fault(Fault::Timeout, true)),
+                    };
                     run.record(permit, verdict, result, &mut kept);
                 }
                 Step::Wait(until) => timers::wait(&mut run, until).await,

@@ -7,6 +7,7 @@ use crate::{
     clock::Clock,
     engine::{BreakerMode, BreakerState, Engine, Safety},
     key::{self, Key},
+    observe::library::Observer,
     policy::{Policy, PolicyError, Settings},
 };
 
@@ -34,11 +35,12 @@ pub struct Upstream(pub(crate) Arc<Shared>);
 pub(crate) struct Shared {
     pub(crate) engine: Arc<Engine>,
     pub(crate) clock: Clock,
+    pub(crate) observer: Observer,
     /// The host that chose its profile.
     pub(crate) host: Option<String>,
     #[cfg_attr(
-        not(feature = "http"),
-        expect(dead_code, reason = "only HTTP has parts to consult")
+        not(any(feature = "http", feature = "opentelemetry")),
+        expect(dead_code, reason = "only HTTP and spans have parts to consult")
     )]
     pub(crate) parts: Parts,
 }

@@ -8,7 +8,7 @@ use std::{
 use tracing::{Dispatch, Level, dispatcher, level_filters::LevelFilter};
 
 use super::{
-    call_id, clip, lock,
+    Alert, call_id, clip, lock,
     ticker::{self, Tick},
 };
 use crate::engine::{Cause, Class, EventKind, Labels, Outcome, Record, Stop, Summary};
@@ -88,6 +88,15 @@ impl Log {
         });
         refusals.hold_back(record.kind.name(), stop)
     }
+}
+
+pub fn alert(alert: &Alert) {
+    let (level, event) = match alert.is_firing() {
+        true => (Level::ERROR, "alert_firing"),
+        false => (Level::INFO, "alert_resolved"),
+    };
+    let (service, text) = (alert.upstream(), alert.detail());
+    event_at!(level, event, service, alert = alert.kind().as_str(), text);
 }
 
 fn level(record: &Record<'_>) -> Level {

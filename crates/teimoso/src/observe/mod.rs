@@ -1,9 +1,27 @@
 //! What people and their tools learn from the engine's events and counts. None of it is on the
 //! path of a call that succeeds at once.
 
+mod alerts;
+#[cfg(feature = "webhook")]
+pub mod client;
+#[cfg(feature = "metrics")]
+mod facade;
+pub(crate) mod library;
 #[cfg(feature = "tracing")]
 pub(crate) mod log;
+mod monitor;
+mod series;
+mod snapshot;
+#[cfg(feature = "opentelemetry")]
+mod spans;
 pub mod ticker;
+
+pub use alerts::{Alert, AlertKind, Alerts, flush as flush_alerts};
+pub use monitor::Monitor;
+pub use series::exposition;
+pub use snapshot::{Extras, Snapshot};
+#[cfg(feature = "opentelemetry")]
+pub use spans::Spans;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
