@@ -1,0 +1,52 @@
+//! The real engine on simulated time: what a policy does when an upstream fails.
+//!
+//! This crate serves the `teimoso` binary alone. It has no public API: anything here may change in
+//! any release. It models upstreams and traffic, and holds no rule of a call.
+
+mod contenders;
+mod contention;
+mod driver;
+mod measure;
+mod options;
+mod plot;
+mod random;
+mod report;
+mod scene;
+mod text;
+mod traffic;
+mod upstream;
+mod world;
+
+pub use contention::Contention;
+pub use measure::Outcome;
+pub use options::{Options, OwnPolicy, Refusal};
+pub use random::arrivals;
+pub use report::{Report, Results};
+pub use scene::Scene;
+
+/// Runs a scene under each of its policies. `progress` hears the share done, from 0 to 1.
+pub fn simulate(
+    scene: Scene,
+    options: &Options,
+    progress: &mut dyn FnMut(f64),
+) -> Result<Report, Refusal> {
+    options.check(scene)?;
+    let Some(world) = scene.world() else { return contention::compare(options, progress) };
+    let world = world.adjusted(options)?;
+    let contenders = contenders::of(scene, &world, options)?;
+    contenders.iter().try_for_each(|contender| world.afford(contender))?;
+
+    let mut outcomes = Vec::new();
+    for (done, contender) in contenders.iter().enumerate() {
+        let mut progress = |share| progress((done as f64 + share) / contenders.len() as f64);
+        outcomes.push(traffic::run(&world, contender, options.seed, &mut progress)?);
+    }
+    Ok(Report {
+        scene,
+        seed: options.seed,
+        about: world.about(&contenders),
+        results: Results::Outcomes(outcomes),
+        fault: world.fault.clone(),
+        capacity: world.capacity,
+    })
+}

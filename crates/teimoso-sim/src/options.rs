@@ -1,0 +1,140 @@
+//! What a user may change in a scene, and the limits on it.
+
+use std::{fmt, time::Duration};
+
+use teimoso::internal::policy::Policy;
+use teimoso_input::{choose, units::show_duration};
+
+use crate::{Scene, text::grouped};
+
+/// Changes to a scene. What is not set stays as the scene has it.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    pub seed: u64,
+    /// A policy to run beside the built-in ones.
+    pub own: Option<OwnPolicy>,
+    /// The built-in policies to run. Empty is all of them.
+    pub policies: Vec<String>,
+    /// Calls a second.
+    pub rate: Option<f64>,
+    pub duration: Option<Duration>,
+    /// Requests a second that the upstream can serve.
+    pub capacity: Option<f64>,
+    pub failure_rate: Option<f64>,
+    pub fault: Option<Duration>,
+    pub fault_start: Option<Duration>,
+    pub latency: Option<Duration>,
+    pub timeout: Option<Duration>,
+    pub clients: Option<u64>,
+    pub runs: Option<u64>,
+}
+
+/// The user's policy.
+#[derive(Clone, Debug)]
+pub struct OwnPolicy {
+    pub policy: Policy,
+    /// Whether the user chose its attempt timeout, which a scene's then leaves alone.
+    pub timeout_chosen: bool,
+}
+
+impl OwnPolicy {
+    /// The name of its row.
+    pub const NAME: &str = "config";
+}
+
+/// Why a simulation cannot be run as asked.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal(pub(crate) String);
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Refusal {}
+
+/// Each call in flight takes about half a kilobyte.
+pub(crate) const MOST_IN_FLIGHT: u64 = 1_000_000;
+pub(crate) const LONGEST_RUN: Duration = Duration::from_secs(30 * 86_400);
+
+impl Options {
+    /// Refuses a flag that the scene has no use for, and any value out of range.
+    pub(crate) fn check(&self, scene: Scene) -> Result<(), Refusal> {
+        let (herd, race) = (scene == Scene::Herd, scene == Scene::Contention);
+        for (flag, given, applies) in [
+            ("rate", self.rate.is_some(), !race && !herd),
+            ("duration", self.duration.is_some(), !race),
+            ("capacity", self.capacity.is_some(), !race),
+            ("failure-rate", self.failure_rate.is_some(), !race),
+            ("fault", self.fault.is_some(), !race),
+            ("fault-start", self.fault_start.is_some(), !race && !herd),
+            ("latency", self.latency.is_some(), !race),
+            ("timeout", self.timeout.is_some(), !race),
+            ("runs", self.runs.is_some(), race),
+        ] {
+            if given && !applies {
+                let scene = scene.name();
+                return Err(Refusal(format!("--{flag} means nothing in {scene}; leave it out")));
+            }
+        }
+
+        let (millisecond, hour) = (Duration::from_millis(1), Duration::from_secs(3600));
+        for (flag, value, least, most) in [
+            ("duration", self.duration, Duration::from_secs(1), LONGEST_RUN),
+            ("fault", self.fault, millisecond, LONGEST_RUN),
+            ("fault-start", self.fault_start, Duration::ZERO, LONGEST_RUN),
+            ("latency", self.latency, millisecond / 10, hour),
+            ("timeout", self.timeout, millisecond, hour),
+        ] {
+            within(flag, value, least, most, show_duration)?;
+        }
+        for (flag, value) in [("rate", self.rate), ("capacity", self.capacity)] {
+            within(flag, value, 0.001, 1e6, |rate| format!("{}/s", grouped(rate)))?;
+        }
+        let percent = |share: f64| format!("{}%", grouped(share * 100.0));
+        within("failure-rate", self.failure_rate, 0.0, 1.0, percent)?;
+        // A process has an engine of its own, of some 20 KiB. A herd's clients share one.
+        let most_clients = if herd { MOST_IN_FLIGHT } else { 5000 };
+        let count = |count| grouped(count as f64);
+        within("clients", self.clients, 1, most_clients, count)?;
+        within("runs", self.runs, 1, 100_000, count)
+    }
+
+    /// Keeps the built-in policies that `--policy` names.
+    pub(crate) fn select<T>(
+        &self,
+        mut all: Vec<T>,
+        name: impl Fn(&T) -> &'static str,
+    ) -> Result<Vec<T>, Refusal> {
+        let own = self.own.as_ref().map(|_| OwnPolicy::NAME);
+        let mut names: Vec<_> = all.iter().map(&name).chain(own).map(|name| (name, name)).collect();
+        names.dedup();
+        let wanted = self.policies.iter().map(|word| choose(word, &names));
+        let wanted: Vec<_> =
+            wanted.collect::<Result<_, _>>().map_err(|why| Refusal(format!("--policy: {why}")))?;
+        all.retain(|item| wanted.is_empty() || wanted.contains(&name(item)));
+        Ok(all)
+    }
+}
+
+fn within<T: Copy + PartialOrd>(
+    flag: &str,
+    value: Option<T>,
+    least: T,
+    most: T,
+    show: impl Fn(T) -> String,
+) -> Result<(), Refusal> {
+    let Some(value) = value.filter(|value| !(least..=most).contains(value)) else { return Ok(()) };
+    let (value, least, most) = (show(value), show(least), show(most));
+    Err(Refusal(format!("--{flag} {value} is out of range; the limits are {least} and {most}")))
+}
+
+/// Refuses work that would take too much time or memory.
+pub(crate) fn at_most(amount: f64, limit: u64, what: &str, remedy: &str) -> Result<(), Refusal> {
+    if amount <= limit as f64 {
+        return Ok(());
+    }
+    let (amount, limit) = (grouped(amount.ceil()), grouped(limit as f64));
+    Err(Refusal(format!("this needs {amount} {what}, and the limit is {limit}; lower {remedy}")))
+}

@@ -1,0 +1,39 @@
+//! The run's chance, all of it from one seed.
+
+use std::{f64::consts::TAU, iter, time::Duration};
+
+use fastrand::Rng;
+
+/// Each purpose draws from a stream of its own, so that every policy meets the same calls.
+#[derive(Clone, Copy, Debug)]
+pub enum Stream {
+    Arrivals,
+    Processes,
+    Upstream,
+    Engines,
+}
+
+impl Stream {
+    pub fn of(self, seed: u64) -> Rng {
+        let mut root = Rng::with_seed(seed);
+        for _ in 0..self as u8 {
+            root.u64(..);
+        }
+        root.fork()
+    }
+}
+
+/// When the calls of a run with this seed begin: a Poisson process of `rate` a second.
+pub fn arrivals(rate: f64, duration: Duration, seed: u64) -> impl Iterator<Item = Duration> {
+    let (mut rng, mut at) = (Stream::Arrivals.of(seed), Duration::ZERO);
+    iter::from_fn(move || {
+        let gap = -libm::log(1.0 - rng.f64()) / rate;
+        at = at.saturating_add(Duration::from_nanos((gap * 1e9).round() as u64));
+        (at < duration).then_some(at)
+    })
+}
+
+/// A draw from the standard normal distribution, by Box and Muller's transform.
+pub fn normal(rng: &mut Rng) -> f64 {
+    libm::sqrt(-2.0 * libm::log(1.0 - rng.f64())) * libm::cos(TAU * rng.f64())
+}
