@@ -8,6 +8,7 @@ mod logs;
 mod mock;
 mod output;
 mod proxy;
+mod simulate;
 
 use std::process::ExitCode;
 
@@ -39,6 +40,7 @@ enum Command {
     Proxy(proxy::Args),
     Check(check::Args),
     Mock(mock::Args),
+    Simulate(simulate::Args),
     Completions(completions::Args),
 }
 
@@ -56,6 +58,7 @@ fn main() -> ExitCode {
         Command::Proxy(args) => proxy::run(args),
         Command::Check(args) => check::run(args),
         Command::Mock(args) => mock::run(args),
+        Command::Simulate(args) => simulate::run(args),
         Command::Completions(args) => completions::run(args),
     };
     drop(log);

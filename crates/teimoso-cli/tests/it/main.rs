@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod mock;
+mod simulate;
 mod usage;
 
 use std::process::{Command, Output};

@@ -13,6 +13,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use teimoso::internal::policy::Policy;
 use teimoso_input::Document;
 
 pub use effective::Effective;
@@ -95,6 +96,11 @@ impl Config {
 
     pub fn from_flags(flags: &Flags) -> Result<Self> {
         Self::check(&flags.as_file()?, Source { document: None, env: &process_env })
+    }
+
+    /// Each upstream's name, with its policy for the requests that no route matches.
+    pub fn policies(&self) -> impl Iterator<Item = (&str, &Policy)> {
+        self.upstreams.iter().map(|upstream| (&*upstream.name, &upstream.base.policy))
     }
 
     fn check(file: &File, source: Source<'_>) -> Result<Self> {

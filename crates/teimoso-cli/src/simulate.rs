@@ -1,0 +1,251 @@
+//! `teimoso simulate`.
+
+use std::{
+    fs::File,
+    io::{self, Write},
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
+
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use indicatif::ProgressBar;
+use teimoso::internal::policy::{Policy, Tables};
+use teimoso_input::{Document, choose, units};
+use teimoso_sim::{Options, OwnPolicy, Scene};
+
+use crate::{
+    error::{Error, Result},
+    output,
+};
+
+/// See what policies do when an upstream fails, on simulated time
+#[derive(Debug, clap::Args)]
+#[command(after_help = HELP, arg_required_else_help = true)]
+pub struct Args {
+    /// The trouble to simulate
+    #[arg(value_parser = scenes(), ignore_case = true)]
+    scene: Scene,
+
+    /// Add your own policy: the gateway's file, or one of bare policy tables
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    /// The upstream whose policy to take, if the file has several
+    #[arg(long, value_name = "NAME", requires = "config")]
+    upstream: Option<String>,
+
+    /// Run only these of the built-in policies
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    policy: Vec<String>,
+
+    /// The same seed gives the same output
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    seed: u64,
+
+    /// Also draw load and successes over time, as SVG
+    #[arg(long, value_name = "FILE")]
+    plot: Option<PathBuf>,
+
+    /// Print JSON in place of the table
+    #[arg(long)]
+    json: bool,
+
+    #[command(flatten)]
+    service: Service,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Your service (what is not set stays as the scene has it)")]
+struct Service {
+    /// Calls a second, or a rate such as 600/min
+    #[arg(long, value_parser = rate, allow_hyphen_values = true)]
+    rate: Option<f64>,
+
+    /// How long calls arrive for
+    #[arg(long, value_name = "TIME", value_parser = units::duration, allow_hyphen_values = true)]
+    duration: Option<Duration>,
+
+    /// Requests a second that the upstream can serve; the rest queue
+    #[arg(long, value_name = "RATE", value_parser = rate, allow_hyphen_values = true)]
+    capacity: Option<f64>,
+
+    /// The share of requests that fail at any time, as 0.1 or 10%
+    #[arg(long, value_name = "SHARE", value_parser = units::share, allow_hyphen_values = true)]
+    failure_rate: Option<f64>,
+
+    /// How long the upstream is down, or stalls
+    #[arg(long, value_name = "TIME", value_parser = units::duration, allow_hyphen_values = true)]
+    fault: Option<Duration>,
+
+    /// When that begins
+    #[arg(long, value_name = "TIME", value_parser = units::duration, allow_hyphen_values = true)]
+    fault_start: Option<Duration>,
+
+    /// The round trip of a request that does not queue
+    #[arg(long, value_name = "TIME", value_parser = units::duration, allow_hyphen_values = true)]
+    latency: Option<Duration>,
+
+    /// The attempt timeout, for every policy
+    #[arg(long, value_name = "TIME", value_parser = units::duration, allow_hyphen_values = true)]
+    timeout: Option<Duration>,
+
+    /// Client processes, each with a breaker and a budget of its own
+    #[arg(long, value_name = "N", value_parser = count, allow_hyphen_values = true)]
+    clients: Option<u64>,
+
+    /// The races to average, in contention
+    #[arg(long, value_name = "N", value_parser = count, allow_hyphen_values = true)]
+    runs: Option<u64>,
+}
+
+const HELP: &str = "\
+Examples:
+  teimoso simulate overload --plot overload.svg
+  teimoso simulate blip --config teimoso.toml --rate 200 --fault 20s --clients 12
+  teimoso simulate contention --clients 100 --runs 100 --json
+
+Columns:
+  served     the share of calls that succeeded
+  load       requests that reached the upstream, for each call
+  in fault   the same, while the fault lasted
+  peak load  requests in the busiest second
+  p50, p99   the time that served calls took, waits included
+  opens      how often a breaker opened
+  recovery   from the end of the fault to the last call that failed";
+
+fn scenes() -> impl TypedValueParser<Value = Scene> {
+    let values = Scene::ALL.map(|(_, name, about)| PossibleValue::new(name).help(about));
+    let scenes = Scene::ALL.map(|(scene, name, _)| (name, scene));
+    PossibleValuesParser::new(values).try_map(move |name| choose(&name, &scenes))
+}
+
+fn rate(text: &str) -> std::result::Result<f64, String> {
+    if text.contains('/') || text.contains("per") { units::rate(text) } else { number(text) }
+}
+
+/// Takes `1e6` too, so that what is too large is refused for that, with its limit.
+fn number(text: &str) -> std::result::Result<f64, String> {
+    units::number(text).or_else(|why| text.parse().ok().filter(|n| *n >= 0.0).ok_or(why))
+}
+
+fn count(text: &str) -> std::result::Result<u64, String> {
+    match number(text)? {
+        count if count == count.trunc() => Ok(count as u64),
+        _ => Err(format!("{text:?} is not a whole number")),
+    }
+}
+
+pub fn run(args: Args) -> Result {
+    let own = args.config.map(|file| own_policy(&file, args.upstream.as_deref())).transpose()?;
+    let service = args.service;
+    let options = Options {
+        seed: args.seed,
+        own,
+        policies: args.policy,
+        rate: service.rate,
+        duration: service.duration,
+        capacity: service.capacity,
+        failure_rate: service.failure_rate,
+        fault: service.fault,
+        fault_start: service.fault_start,
+        latency: service.latency,
+        timeout: service.timeout,
+        clients: service.clients,
+        runs: service.runs,
+    };
+    if let Some(file) = &args.plot {
+        check_plot(file)?;
+    }
+
+    let mut progress = Progress::new();
+    let report = teimoso_sim::simulate(args.scene, &options, &mut |share| progress.show(share));
+    progress.bar.finish_and_clear();
+    let report = report.map_err(Error::usage)?;
+
+    if args.json {
+        output::print(serde_json::to_string_pretty(&report).map_err(Error::failed)?)?;
+    } else {
+        output::print(&report)?;
+    }
+    let Some(file) = &args.plot else { return Ok(()) };
+    File::create(file)
+        .and_then(|mut plot| plot.write_all(report.svg().as_bytes()))
+        .map_err(|cause| Error::failed(format!("cannot write {}: {cause}", file.display())))
+}
+
+/// Finds the usual slips before a long run, not after it.
+fn check_plot(file: &Path) -> Result {
+    let refuse = |why| Err(Error::usage(format!("--plot {}: {why}", file.display())));
+    let folder = file.parent().filter(|folder| !folder.as_os_str().is_empty());
+    if file.extension().is_some_and(|extension| !extension.eq_ignore_ascii_case("svg")) {
+        refuse("the plot is SVG; end the name in .svg")
+    } else if folder.is_some_and(|folder| !folder.is_dir()) {
+        refuse("there is no such folder; create it first")
+    } else {
+        Ok(())
+    }
+}
+
+fn own_policy(file: &Path, upstream: Option<&str>) -> Result<OwnPolicy> {
+    let document = Document::open(file)?;
+    let (policy, tables) = if ["upstreams", "defaults", "server"].iter().any(|k| document.has(&[k]))
+    {
+        let (name, policy) = upstream_policy(&document, upstream)?;
+        (policy, vec![vec!["defaults".to_owned()], vec!["upstreams".to_owned(), name]])
+    } else if upstream.is_some() {
+        return Err(document.error_at(&[], "it has no [upstreams]; leave --upstream out").into());
+    } else {
+        let policy = Policy::resolve(&Tables::default(), &document.parse()?, None);
+        let at_its_line = |error: teimoso::PolicyError| {
+            document.error_at(&error.key().split('.').collect::<Vec<_>>(), &error)
+        };
+        (policy.map_err(at_its_line)?, vec![Vec::new()])
+    };
+    let written = tables.iter().any(|table| {
+        let table = table.iter().map(String::as_str);
+        document.has(&table.chain(["timeout", "attempt"]).collect::<Vec<_>>())
+    });
+    // A profile chooses a timeout too.
+    let timeout_chosen = written || policy.timeout.attempt != Policy::default().timeout.attempt;
+    Ok(OwnPolicy { policy, timeout_chosen })
+}
+
+fn upstream_policy(document: &Document, wanted: Option<&str>) -> Result<(String, Policy)> {
+    let config = teimoso_proxy::Config::from_document(document, &|name| std::env::var(name).ok())
+        .map_err(Error::usage)?;
+    let mut all: Vec<_> = config.policies().collect();
+    let names = all.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
+    all.retain(|(name, _)| wanted.is_none_or(|wanted| wanted == *name));
+    let why = match (all.as_slice(), wanted) {
+        (&[(name, policy)], _) => return Ok((name.to_owned(), policy.clone())),
+        (_, Some(wanted)) => format!("it has no upstream {wanted:?}; pick one of {names}"),
+        (_, None) => format!("it has several upstreams; pick one of {names} with --upstream"),
+    };
+    Err(document.error_at(&[], why).into())
+}
+
+/// A bar on a terminal, and elsewhere a line now and then. A short run shows neither.
+struct Progress {
+    bar: ProgressBar,
+    next: Instant,
+}
+
+impl Progress {
+    fn new() -> Self {
+        let style = indicatif::ProgressStyle::with_template("{wide_bar} {percent}%, {eta} left");
+        let bar = style.into_iter().fold(ProgressBar::new(1000), ProgressBar::with_style);
+        Self { bar, next: Instant::now() + Duration::from_secs(1) }
+    }
+
+    fn show(&mut self, share: f64) {
+        if Instant::now() < self.next {
+            return;
+        }
+        self.bar.set_position((share * 1000.0) as u64);
+        if self.bar.is_hidden() {
+            self.next = Instant::now() + Duration::from_secs(10);
+            // Nobody may be reading, and the results matter more.
+            let _ = writeln!(io::stderr(), "simulating: {:.0}%", share * 100.0);
+        }
+    }
+}
