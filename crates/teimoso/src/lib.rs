@@ -11,6 +11,8 @@ mod engine;
 mod handle;
 #[cfg(feature = "http")]
 mod http;
+#[cfg(feature = "journal")]
+mod journal;
 mod key;
 mod observe;
 mod policy;
@@ -27,6 +29,8 @@ pub use handle::{
     Attempt, Backoff, Breaker, BreakerOpen, BreakerPermit, Builder, Call, Done, Error, Event,
     Failure, Fallback, Report, Unfinished, Upstream,
 };
+#[cfg(feature = "journal")]
+pub use journal::{Duplicate, Entry, EntryState, Journal, JournalError, Resolution};
 pub use observe::{Alert, AlertKind, Alerts, Snapshot};
 pub use policy::{
     PolicyError, Settings,
@@ -49,6 +53,10 @@ pub mod internal {
     #[cfg(feature = "http")]
     pub mod http {
         pub use crate::http::*;
+    }
+    #[cfg(feature = "journal")]
+    pub mod journal {
+        pub use crate::journal::*;
     }
     pub mod observe {
         pub use crate::observe::*;

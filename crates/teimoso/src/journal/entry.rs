@@ -1,0 +1,178 @@
+//! An entry, as a person or a reconciliation job sees it.
+
+use std::{
+    fmt,
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
+
+use rusqlite::Row;
+
+named! {
+    /// Where an entry stands. `Unknown` and `Unacknowledged` are open: they need checking.
+    EntryState {
+        /// A running process is still at work on it.
+        InFlight = "in-flight",
+        /// It may or may not have been applied.
+        Unknown = "unknown",
+        /// The upstream accepted it, and its caller may never have learnt so.
+        Unacknowledged = "unacknowledged",
+        /// It was resolved as applied.
+        Applied = "applied",
+        /// It was resolved as not applied.
+        NotApplied = "not-applied",
+    }
+    /// What checking an entry with the upstream showed.
+    Resolution {
+        /// The write took effect.
+        Applied = "applied",
+        /// It did not. With `dedup`, this frees its key.
+        NotApplied = "not-applied",
+    }
+}
+
+/// An entry's id, which people see as 16 hexadecimal digits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Id(pub i64);
+
+impl Id {
+    pub fn parse(text: &str) -> Option<Self> {
+        i64::from_str_radix(text.trim(), 16).ok().map(Self)
+    }
+}
+
+impl fmt::Display for Id {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}", self.0)
+    }
+}
+
+/// What the journal knows of one write.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Entry {
+    id: String,
+    time: SystemTime,
+    state: EntryState,
+    resolved: Option<SystemTime>,
+    upstream: String,
+    method: String,
+    path: String,
+    key: Option<String>,
+    reference: Option<String>,
+    attempts: u32,
+    last_status: Option<u16>,
+    last_error: Option<String>,
+    body_hash: Option<String>,
+    body: Option<Vec<u8>>,
+}
+
+impl Entry {
+    /// What [`Entry::read`] needs, but for a last column named `body`.
+    pub(super) const COLUMNS: &str = "id, time, iif(writer IS NULL, state, 'in-flight') AS state, \
+        closed, upstream, method, path, key, reference, attempts, last_status, last_error, \
+        nullif(lower(hex(body_hash)), '') AS body_hash";
+
+    pub(super) fn read(row: &Row<'_>) -> rusqlite::Result<Self> {
+        let time = |millis: i64| {
+            let since = Duration::from_millis(millis.try_into().unwrap_or(0));
+            UNIX_EPOCH.checked_add(since).unwrap_or(UNIX_EPOCH)
+        };
+        let state: String = row.get("state")?;
+        let state = EntryState::ALL.iter().find(|known| known.as_str() == state);
+        Ok(Self {
+            id: Id(row.get("id")?).to_string(),
+            time: time(row.get("time")?),
+            state: state.copied().unwrap_or(EntryState::Unknown),
+            resolved: row.get::<_, Option<i64>>("closed")?.map(time),
+            upstream: row.get("upstream")?,
+            method: row.get("method")?,
+            path: row.get("path")?,
+            key: row.get("key")?,
+            reference: row.get("reference")?,
+            attempts: row.get("attempts")?,
+            last_status: row.get("last_status")?,
+            last_error: row.get("last_error")?,
+            body_hash: row.get("body_hash")?,
+            body: row.get("body")?,
+        })
+    }
+
+    /// The id by which it is shown and resolved.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// When the write was first sent.
+    pub fn time(&self) -> SystemTime {
+        self.time
+    }
+
+    /// Where it stands.
+    pub fn state(&self) -> EntryState {
+        self.state
+    }
+
+    /// When it was resolved.
+    pub fn resolved(&self) -> Option<SystemTime> {
+        self.resolved
+    }
+
+    /// The upstream's name.
+    pub fn upstream(&self) -> &str {
+        &self.upstream
+    }
+
+    /// The HTTP method. Empty for any other operation.
+    pub fn method(&self) -> &str {
+        &self.method
+    }
+
+    /// The path, without its query. Empty for an operation that is not HTTP.
+    pub fn path(&self) -> &str {
+        &self.path
+    }
+
+    /// The idempotency key.
+    pub fn key(&self) -> Option<&str> {
+        self.key.as_deref()
+    }
+
+    /// The caller's own name for the write, such as an order number.
+    pub fn reference(&self) -> Option<&str> {
+        self.reference.as_deref()
+    }
+
+    /// The attempts that were started.
+    pub fn attempts(&self) -> u32 {
+        self.attempts
+    }
+
+    /// The status of the last HTTP answer.
+    pub fn last_status(&self) -> Option<u16> {
+        self.last_status
+    }
+
+    /// What ended the last attempt that failed, such as `status 504` or `connection_terminated`.
+    pub fn last_error(&self) -> Option<&str> {
+        self.last_error.as_deref()
+    }
+
+    /// The body's SHA-256, in hexadecimal. None for a body that was streamed.
+    pub fn body_hash(&self) -> Option<&str> {
+        self.body_hash.as_deref()
+    }
+
+    /// The body, if it was stored. Listings leave it out.
+    pub fn body(&self) -> Option<&[u8]> {
+        self.body.as_deref()
+    }
+}
+
+/// Without the body, which must not reach a log.
+impl fmt::Debug for Entry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut entry = f.debug_struct("Entry");
+        entry.field("id", &self.id).field("state", &self.state).field("upstream", &self.upstream);
+        entry.field("method", &self.method).field("path", &self.path).field("key", &self.key);
+        entry.field("reference", &self.reference).finish_non_exhaustive()
+    }
+}
