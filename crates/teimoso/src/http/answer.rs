@@ -19,6 +19,7 @@ pub const SMALL_ANSWER: usize = 64 << 10;
 pub fn needs_body(status: StatusCode, policy: &Policy) -> bool {
     policy.profile.is_some_and(|profile| match status.as_u16() {
         429 => !profile.spent_quota.is_empty(),
+        422 => !profile.running_422.is_empty(),
         403 => !profile.limited_403.is_empty(),
         _ => false,
     })
@@ -34,9 +35,10 @@ pub fn judge(
 ) -> Verdict {
     let status = status.as_u16();
     let keyed = request.key.is_some() && policy.idempotency.keys != Keys::Unsupported;
+    let running = keyed && still_running(status, headers, body, policy);
     let (class, again) = match status {
         ..400 => (Class::Success, Again::No),
-        _ => error(status, headers, body, keyed, policy),
+        _ => error(status, headers, body, running, policy),
     };
     let hint = match again {
         Again::No if policy.rate_limit.cooldown && status < 400 => wait::none_left(headers),
@@ -49,7 +51,7 @@ pub fn judge(
     Verdict {
         class,
         again,
-        effect: effect(status, class, headers, keyed, policy),
+        effect: effect(status, class, headers, running, policy),
         cause: Cause::Status(status),
         hint,
     }
@@ -72,22 +74,30 @@ pub fn overrule(verdict: Verdict, class: Class, headers: &HeaderMap, policy: &Po
     Verdict { class, again: Again::Yes, effect, hint: hint(class, headers, policy), ..verdict }
 }
 
+/// Whether the answer to a keyed request says that an earlier one with its key may be running.
+fn still_running(status: u16, headers: &HeaderMap, body: &[u8], policy: &Policy) -> bool {
+    status == 409
+        || policy.profile.is_some_and(|profile| {
+            profile.running.contains(&status)
+                || (status == 422 && body::mentions(headers, body, profile.running_422))
+        })
+}
+
 fn error(
     status: u16,
     headers: &HeaderMap,
     body: &[u8],
-    keyed: bool,
+    running: bool,
     policy: &Policy,
 ) -> (Class, Again) {
     let mut class = match status {
         429 => Class::Throttled,
-        409 if keyed => Class::Throttled,
+        _ if running => Class::Throttled,
         501 | 505 => Class::Permanent,
         408 | 500.. => Class::Failure,
         _ => Class::Permanent,
     };
-    let mut retry = policy.retry.statuses.contains(status)
-        || (status == 409 && keyed && !policy.statuses_listed);
+    let mut retry = policy.retry.statuses.contains(status) || (running && !policy.statuses_listed);
     // Cloudflare's way to say that the origin's certificate is bad.
     if matches!(status, 525 | 526) && headers.contains_key("cf-ray") && !policy.statuses_listed {
         retry = false;
@@ -131,7 +141,13 @@ fn hint(class: Class, headers: &HeaderMap, policy: &Policy) -> Option<Duration> 
     })
 }
 
-fn effect(status: u16, class: Class, headers: &HeaderMap, keyed: bool, policy: &Policy) -> Effect {
+fn effect(
+    status: u16,
+    class: Class,
+    headers: &HeaderMap,
+    running: bool,
+    policy: &Policy,
+) -> Effect {
     match text(headers, names::OUTCOME) {
         Some(inner) if inner == Outcome::Unknown.as_str() => return Effect::Unknown,
         Some(inner) if inner == Outcome::NotSent.as_str() && status >= 400 => {
@@ -147,7 +163,7 @@ fn effect(status: u16, class: Class, headers: &HeaderMap, keyed: bool, policy: &
         // A stored failure is no promise that nothing was done.
         _ if policy.idempotency.safe_statuses.contains(status) && !replayed() => Effect::Harmless,
         _ if class == Class::Failure => Effect::Doubt,
-        409 if keyed => Effect::Pending,
+        _ if running => Effect::Pending,
         // The same bytes would have met these the first time.
         400 | 402 | 404 | 422 if class == Class::Permanent => Effect::Settled,
         _ => Effect::Silent,

@@ -25,6 +25,10 @@ pub struct Profile {
     safe_statuses: &'static [u16],
     /// Statuses that are retried although the table says not, and that blame no one.
     pub transient: &'static [u16],
+    /// Statuses which, like a 409, say that an earlier request with the key may still be running.
+    pub running: &'static [u16],
+    /// Words in the body of a 422 which say the same.
+    pub running_422: &'static [&'static str],
     /// A header whose `true` or `false` overrules the status.
     pub should_retry: Option<&'static str>,
     /// A header whose `true` marks a stored answer to an earlier request with the same key.
@@ -52,6 +56,8 @@ const PLAIN: Profile = Profile {
     cap: None,
     safe_statuses: &[],
     transient: &[],
+    running: &[],
+    running_422: &[],
     should_retry: None,
     replayed: None,
     retry_after_ms: None,
@@ -64,19 +70,17 @@ const PLAIN: Profile = Profile {
 const LLM: Profile = Profile {
     keys: Keys::Unsupported,
     attempt: Some(600),
-    idle: Some(600),
     cap: Some(120),
     transient: &[409],
     should_retry: Some("x-should-retry"),
     retry_after_ms: Some("retry-after-ms"),
-    spent_quota: &["insufficient_quota", "spend_limit_reached"],
     ..PLAIN
 };
 
 static PROFILES: [Profile; 7] = [
     Profile {
         name: "stripe",
-        hosts: &["api.stripe.com", "files.stripe.com"],
+        hosts: &["api.stripe.com", "files.stripe.com", "meter-events.stripe.com"],
         keys: Keys::Generate,
         attempt: Some(80),
         safe_statuses: &[429],
@@ -87,6 +91,14 @@ static PROFILES: [Profile; 7] = [
     Profile {
         name: "openai",
         hosts: &["api.openai.com"],
+        idle: Some(600),
+        spent_quota: &[
+            "insufficient_quota",
+            "credit_balance_exhausted",
+            "spend_limit_exceeded",
+            "spend_limit_reached",
+            "organization_usage_limit_exceeded",
+        ],
         stateless: &[
             "/chat/completions",
             "/completions",
@@ -99,6 +111,8 @@ static PROFILES: [Profile; 7] = [
     Profile {
         name: "anthropic",
         hosts: &["api.anthropic.com"],
+        idle: Some(300),
+        spent_quota: &["spend_limit_reached"],
         stateless: &["/messages", "/messages/count_tokens", "/complete"],
         ..LLM
     },
@@ -119,12 +133,20 @@ static PROFILES: [Profile; 7] = [
             "api.sandbox.paypal.com",
         ],
         key_header: Some("PayPal-Request-Id"),
+        attempt: Some(60),
         ..PLAIN
     },
     Profile {
         name: "adyen",
-        hosts: &["checkout-test.adyen.com", "pal-test.adyen.com", "*.adyenpayments.com"],
+        hosts: &[
+            "checkout-test.adyen.com",
+            "pal-test.adyen.com",
+            "*-checkout-live.adyenpayments.com",
+            "*-pal-live.adyenpayments.com",
+        ],
         keys: Keys::Generate,
+        attempt: Some(30),
+        running_422: &["already processed or in progress", "\"errorCode\":\"704\""],
         should_retry: Some("transient-error"),
         ..PLAIN
     },
@@ -135,6 +157,7 @@ static PROFILES: [Profile; 7] = [
         key_header: Some("X-Idempotency-Key"),
         attempt: Some(60),
         transient: &[423, 424],
+        running: &[423],
         ..PLAIN
     },
 ];

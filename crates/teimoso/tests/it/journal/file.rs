@@ -1,0 +1,153 @@
+use std::{collections::BTreeMap, ffi::OsString, fs};
+
+use teimoso::{Duplicate, EntryState::*, internal::journal::http as stored};
+
+use super::*;
+
+/// Written by the first release. Every later one must open it, so it is never made again.
+const VERSION_1: &[u8] = include_bytes!("../../fixtures/journal-v1.db");
+
+fn files(disk: &Disk) -> BTreeMap<OsString, Vec<u8>> {
+    let all = fs::read_dir(disk.folder.path()).unwrap().map(Result::unwrap);
+    all.map(|file| (file.file_name(), fs::read(file.path()).unwrap())).collect()
+}
+
+fn holds(disk: &Disk, text: &str) -> bool {
+    files(disk).values().any(|file| file.windows(text.len()).any(|part| part == text.as_bytes()))
+}
+
+#[test]
+fn the_file_holds_no_credentials_and_bodies_only_if_asked() {
+    for store_bodies in [false, true] {
+        let disk = Disk::new();
+        let journal = disk.open().store_bodies(store_bodies);
+        ONCE.call(&journal, &[LOST]);
+        let entry = journal.entry(only_open(&journal).id()).unwrap();
+        assert_eq!(entry.body(), store_bodies.then_some(&b"card=body-secret"[..]));
+        assert!(!format!("{entry:?} {journal:?}").contains("secret"));
+        drop(journal);
+        assert!(!holds(&disk, "header-secret") && !holds(&disk, "query-secret"));
+        assert_eq!(holds(&disk, "body-secret"), store_bodies);
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn only_its_owner_can_read_it() {
+    use std::os::unix::fs::PermissionsExt;
+    for made_by_the_user in [false, true] {
+        let disk = Disk::new();
+        if made_by_the_user {
+            fs::write(&disk.path, "").unwrap();
+            fs::set_permissions(&disk.path, fs::Permissions::from_mode(0o666)).unwrap();
+        }
+        let _write = POST.in_flight(&disk.open());
+        let all = fs::read_dir(disk.folder.path()).unwrap();
+        let modes = all.map(|file| file.unwrap().metadata().unwrap().permissions().mode() & 0o777);
+        assert_eq!(Vec::from_iter(modes), [0o600; 4]);
+    }
+}
+
+#[test]
+fn a_corrupt_foreign_or_newer_file_is_refused_by_name_and_left_untouched() {
+    fn bytes(bytes: impl AsRef<[u8]>) -> Disk {
+        let disk = Disk::new();
+        fs::write(&disk.path, bytes).unwrap();
+        disk
+    }
+    fn sql(disk: Disk, sql: &str) -> Disk {
+        disk.sql().execute_batch(sql).unwrap();
+        disk
+    }
+    let mut scribbled = VERSION_1.to_vec();
+    scribbled[8192..].fill(0x5a);
+    for (disk, why) in [
+        (bytes("[journal]\npath = 'a configuration, named by mistake'"), "not a teimoso journal"),
+        (bytes("\n"), "not a teimoso journal"),
+        (sql(Disk::new(), "CREATE TABLE writes (a)"), "not a teimoso journal"),
+        (sql(Disk::new(), "PRAGMA journal_mode = WAL; CREATE TABLE a (b)"), "not a teimoso"),
+        (sql(bytes(VERSION_1), "PRAGMA user_version = 2"), "version 2"),
+        (bytes(&VERSION_1[..VERSION_1.len() / 2]), "corrupt"),
+        (bytes(scribbled), "corrupt"),
+    ] {
+        let before = files(&disk);
+        for error in [Journal::open(&disk.path).err(), File::open(&disk.path).err()] {
+            let error = error.expect(why).to_string();
+            assert!(error.contains("teimoso.db") && error.contains(why), "{why}: {error}");
+        }
+        assert!(files(&disk) == before, "{why}");
+    }
+}
+
+#[test]
+fn a_path_that_cannot_be_a_journal_is_named() {
+    let disk = Disk::new();
+    for path in [disk.path.join("in/no/folder"), disk.folder.path().to_owned()] {
+        let error = Journal::open(&path).unwrap_err().to_string();
+        assert!(error.contains(path.file_name().unwrap().to_str().unwrap()), "{error}");
+    }
+    assert!(File::open(&disk.path).is_err() && files(&disk).is_empty());
+}
+
+#[cfg(unix)]
+#[test]
+fn a_write_is_refused_once_the_file_has_been_removed() {
+    let disk = Disk::new();
+    let journal = disk.open();
+    fs::remove_file(&disk.path).unwrap();
+    let error = wait(POST.begin(&journal).sending()).unwrap_err();
+    assert!(error.to_string().contains("removed or replaced"), "{error}");
+}
+
+#[test]
+fn an_ending_that_could_not_be_written_is_written_once_it_can_be() {
+    let disk = Disk::new();
+    let journal = disk.open();
+    let write = POST.in_flight(&journal);
+    let refuse =
+        "CREATE TRIGGER full_disk BEFORE UPDATE ON writes BEGIN SELECT raise(FAIL, 'full'); END";
+    disk.sql().execute_batch(refuse).unwrap();
+    drop(write);
+    assert!(journal.flush().is_err());
+    assert!(matches!(ONCE.claim(&journal), Err(Denied::Unavailable(_))));
+    disk.sql().execute_batch("DROP TRIGGER full_disk").unwrap();
+    assert_eq!(disk.states(&journal), [Unknown]);
+}
+
+#[test]
+fn a_closed_journal_is_one_file() {
+    let disk = Disk::new();
+    POST.call(&disk.open(), &[LOST]);
+    assert_eq!(Vec::from_iter(files(&disk).into_keys()), ["teimoso.db"]);
+}
+
+#[test]
+fn a_journal_of_version_1_opens_with_its_entries_keys_and_answers() {
+    let disk = Disk::new();
+    fs::write(&disk.path, VERSION_1).unwrap();
+    let journal = disk.open();
+    assert_eq!(disk.states(&journal), [Unknown, Applied, NotApplied, Unacknowledged, Unknown]);
+    let entry = journal.entry(journal.open_entries().unwrap()[0].id()).unwrap();
+    assert_eq!((entry.key(), entry.body()), (Some("lost"), Some(&b"card=body-secret"[..])));
+
+    let claim = |key| Post { key, ..ONCE }.claim(&journal);
+    let Ok(Claimed::Replay(answer)) = claim("done") else { panic!("no replay") };
+    let answer = stored::replay(&answer).unwrap();
+    assert_eq!((answer.status().as_u16(), &answer.body()[..]), (201, &b"{}"[..]));
+    assert_eq!(answer.headers()["location"], "/charges/1");
+    assert!(matches!(claim("in-flight"), Err(Denied::Duplicate(Duplicate::Unknown, _))));
+    assert_eq!(claim("applied"), Err(Denied::Duplicate(Duplicate::Applied, None)));
+    assert_eq!([claim("not-applied"), claim("reserved")], [(); 2].map(|()| Ok(Claimed::First)));
+}
+
+#[test]
+fn the_schema_changes_only_with_its_version() {
+    let (new, old) = (Disk::new(), Disk::new());
+    drop(new.open());
+    fs::write(&old.path, VERSION_1).unwrap();
+    let schema = |disk: &Disk| {
+        let query = "SELECT group_concat(sql, ';') || (SELECT * FROM pragma_user_version) FROM sqlite_schema";
+        disk.sql().query_one(query, [], |row| row.get::<_, String>(0)).unwrap()
+    };
+    assert_eq!(schema(&new), schema(&old));
+}

@@ -1,0 +1,156 @@
+//! The store on a real file, driven as a driver would.
+
+mod dedup;
+mod entries;
+mod file;
+
+use std::{path::PathBuf, time::Duration};
+
+use teimoso::{
+    Entry, EntryState, Fault, Journal, Settings,
+    internal::{
+        engine::{Again, Class, Effect, Engine, Labels, Safety, Step, Time, Verdict},
+        journal::{Claimed, Denied, Draft, File, Write, block_on},
+        policy::Policy,
+    },
+};
+use tempfile::TempDir;
+
+const APPLIED: Verdict = Verdict::SUCCESS;
+const LOST: Verdict = Verdict::fault(Fault::Broken, true);
+const NOT_SENT: Verdict = Verdict::fault(Fault::Connect, false);
+const REJECTED: Verdict = Verdict::returned(Class::Permanent, Again::No, Effect::Settled);
+
+fn wait<F: Future>(future: F) -> F::Output {
+    block_on(Duration::from_secs(60), future).expect("the journal answers")
+}
+
+struct Disk {
+    folder: TempDir,
+    path: PathBuf,
+}
+
+impl Disk {
+    fn new() -> Self {
+        let folder = TempDir::new().unwrap();
+        Self { path: folder.path().join("teimoso.db"), folder }
+    }
+
+    fn open(&self) -> Journal {
+        Journal::open(&self.path).unwrap()
+    }
+
+    /// What a crash at this moment would leave: the files, and nobody holding their locks.
+    fn after_a_crash(&self, journal: &Journal) -> Self {
+        journal.flush().unwrap();
+        let copy = Self::new();
+        let copied = std::process::Command::new("cp")
+            .arg("-R")
+            .arg(self.folder.path().join("."))
+            .arg(copy.folder.path())
+            .status();
+        assert!(copied.unwrap().success());
+        copy
+    }
+
+    fn states(&self, journal: &Journal) -> Vec<EntryState> {
+        journal.flush().unwrap();
+        File::open(&self.path).unwrap().entries(true).unwrap().iter().map(Entry::state).collect()
+    }
+
+    fn sql(&self) -> rusqlite::Connection {
+        rusqlite::Connection::open(&self.path).unwrap()
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Post {
+    upstream: &'static str,
+    safety: Safety,
+    path: &'static str,
+    query: &'static str,
+    key: &'static str,
+    credential: &'static str,
+    body: Option<&'static str>,
+    dedup: Option<Duration>,
+}
+
+const POST: Post = Post {
+    upstream: "payments",
+    safety: Safety::Write,
+    path: "/charges",
+    query: "api_key=query-secret",
+    key: "k1",
+    credential: "Bearer header-secret",
+    body: Some("card=body-secret"),
+    dedup: None,
+};
+const ONCE: Post = Post { dedup: Some(Duration::from_secs(3600)), ..POST };
+
+impl Post {
+    fn draft(self, journal: &Journal) -> Option<Write> {
+        let body = self.body.map(|body| body.as_bytes().chunks(5).collect::<Vec<_>>());
+        journal.write(&Draft {
+            upstream: self.upstream,
+            policy: &Policy::new(&Settings::new().dedup(self.dedup), None).unwrap(),
+            safety: self.safety,
+            labels: &Labels {
+                method: "POST",
+                path: self.path,
+                key: self.key,
+                reference: "order-42",
+            },
+            key: self.key.as_bytes(),
+            query: self.query,
+            credentials: &[("authorization", self.credential.as_bytes())],
+            body: body.as_deref(),
+        })
+    }
+
+    fn claim(self, journal: &Journal) -> Result<Claimed, Denied> {
+        wait(self.draft(journal).unwrap().claim())
+    }
+
+    fn begin(self, journal: &Journal) -> Write {
+        let mut write = self.draft(journal).unwrap();
+        assert_eq!(wait(write.claim()), Ok(Claimed::First));
+        write
+    }
+
+    fn in_flight(self, journal: &Journal) -> Write {
+        let mut write = self.begin(journal);
+        wait(write.sending()).unwrap();
+        write
+    }
+
+    /// Makes a call whose attempts go so, the last one repeating.
+    fn run(self, mut write: Write, verdicts: &[Verdict], answer: Option<&[u8]>) -> Write {
+        let engine = Engine::new(self.upstream, Policy::default(), 1);
+        let (mut now, mut verdicts, last) = (Time(0), verdicts.iter(), verdicts.last().unwrap());
+        let mut call = engine.begin(now, self.safety);
+        loop {
+            match call.next(now) {
+                Step::Send(permit) => {
+                    wait(write.sending()).unwrap();
+                    let verdict = verdicts.next().unwrap_or(last);
+                    write.attempted(verdict);
+                    call.record(now, permit, *verdict);
+                }
+                Step::Wait(until) => now = until,
+                Step::Finish(summary) => {
+                    write.finish(&summary, answer.map(<[u8]>::to_vec));
+                    return write;
+                }
+            }
+        }
+    }
+
+    fn call(self, journal: &Journal, verdicts: &[Verdict]) -> Write {
+        self.run(self.begin(journal), verdicts, Some(b"the answer"))
+    }
+}
+
+fn only_open(journal: &Journal) -> Entry {
+    let [entry] = journal.open_entries().unwrap().try_into().unwrap();
+    entry
+}
