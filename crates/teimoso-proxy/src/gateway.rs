@@ -6,6 +6,7 @@ use tokio::{net::TcpListener, task::JoinHandle};
 
 use crate::{
     Config, admin,
+    fleet::Membership,
     server::{Entrance, Workers, bind, hand_out},
     state::Shared,
 };
@@ -22,6 +23,12 @@ impl fmt::Display for StartError {
 
 impl std::error::Error for StartError {}
 
+impl From<teimoso::FleetError> for StartError {
+    fn from(error: teimoso::FleetError) -> Self {
+        Self(error.to_string())
+    }
+}
+
 /// Calls are served on threads of its own; connections are accepted, and the admin address served,
 /// on the runtime that started it. Dropping it stops everything at once.
 #[derive(Debug)]
@@ -32,6 +39,7 @@ pub struct Gateway {
     /// The upstreams' own listeners.
     own: BTreeMap<Entrance, Listening>,
     admin: Option<Listening>,
+    fleet: Membership,
 }
 
 struct Bound {
@@ -107,6 +115,7 @@ impl Gateway {
         let admin = server.admin.map(|address| Bound::to(address, admin)).transpose()?;
         let own = bind_own(&config, &BTreeMap::new())?;
         let threads = server.threads;
+        let fleet = Membership::default().next(config.fleet.as_ref())?;
 
         let shared = Arc::new(Shared::new(config));
         let workers = Workers::start(threads, &shared).await.map_err(|error| {
@@ -118,6 +127,7 @@ impl Gateway {
             admin: admin
                 .map(|bound| bound.serve(|listener| admin::serve(listener, shared.clone()))),
             own: BTreeMap::new(),
+            fleet,
             shared,
             workers,
         };
@@ -142,13 +152,16 @@ impl Gateway {
             return Err(StartError(why));
         }
         let own = bind_own(&config, &self.own)?;
+        let fleet = self.fleet.next(config.fleet.as_ref())?;
         self.shared.reload(config);
+        self.fleet = fleet;
         self.apply(own);
         tracing::info!(event = "config_reloaded");
         Ok(())
     }
 
     fn apply(&mut self, own: BTreeMap<Entrance, Option<Bound>>) {
+        self.fleet.apply(&self.shared.snapshot.load());
         self.own.retain(|entrance, _| own.contains_key(entrance));
         for (entrance, bound) in own {
             let Some(bound) = bound else { continue };

@@ -10,6 +10,7 @@ mod admin;
 mod body;
 mod call;
 mod config;
+mod fleet;
 mod gateway;
 mod headers;
 mod path;

@@ -7,6 +7,9 @@ mod named;
 mod clock;
 mod drivers;
 mod engine;
+#[cfg(feature = "fleet")]
+#[warn(missing_docs)]
+mod fleet;
 #[warn(missing_docs)]
 mod handle;
 #[cfg(feature = "http")]
@@ -23,6 +26,8 @@ pub use drivers::tower;
 pub use engine::{
     BreakerMode, BreakerState, Cause, Class, EventKind, Fault, OpenReason, Outcome, Stop,
 };
+#[cfg(feature = "fleet")]
+pub use fleet::{Fleet, FleetBuilder, FleetError};
 #[cfg(feature = "http")]
 pub use handle::Hosts;
 pub use handle::{
@@ -49,6 +54,10 @@ pub mod internal {
     }
     pub mod engine {
         pub use crate::engine::*;
+    }
+    #[cfg(feature = "fleet")]
+    pub mod fleet {
+        pub use crate::fleet::Host;
     }
     #[cfg(feature = "http")]
     pub mod http {

@@ -23,7 +23,7 @@ use crate::{Answer, problem::Problem, state::Place};
 pub(super) async fn run(job: &Job) -> Ended {
     let (upstream, policy) = (&job.lane.upstream, &job.route().policy);
     let labels = job.labels();
-    let identity = upstream.identities.of(&job.headers, policy);
+    let identity = upstream.identities.of(&job.headers, policy, job.engine());
     let mut now = clock::now();
     let mut call = job.engine().begin(now, job.prepared.intent(policy, identity, &labels));
     let mut kept: Option<Result<Answer, Problem>> = None;

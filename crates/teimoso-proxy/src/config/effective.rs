@@ -11,6 +11,8 @@ use super::{Config, Route, UpstreamConfig};
 #[derive(Debug, Serialize)]
 pub struct Effective<'a> {
     server: Server,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    fleet: Option<&'a super::FleetConfig>,
     upstreams: BTreeMap<&'a str, Upstream<'a>>,
 }
 
@@ -146,6 +148,7 @@ impl Config {
                 drain: show_duration(server.drain),
                 threads: server.threads.get(),
             },
+            fleet: self.fleet.as_ref(),
             upstreams: self.upstreams.iter().map(|one| (&*one.name, Upstream::of(one))).collect(),
         }
     }

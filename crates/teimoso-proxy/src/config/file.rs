@@ -20,6 +20,7 @@ use crate::transport::Protocol;
 pub(super) struct File {
     pub server: ServerTable,
     pub defaults: Tables,
+    pub fleet: Option<super::fleet::FleetTable>,
     pub upstreams: BTreeMap<String, UpstreamTable>,
 }
 

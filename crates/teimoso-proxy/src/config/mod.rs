@@ -3,6 +3,7 @@
 mod effective;
 mod file;
 mod flags;
+mod fleet;
 mod route;
 mod server;
 mod upstream;
@@ -19,6 +20,7 @@ use teimoso_input::Document;
 pub use effective::Effective;
 use file::File;
 pub use flags::Flags;
+pub(crate) use fleet::FleetConfig;
 pub(crate) use route::Route;
 pub(crate) use server::ServerConfig;
 pub(crate) use upstream::UpstreamConfig;
@@ -81,6 +83,7 @@ impl Source<'_> {
 pub struct Config {
     pub(crate) server: ServerConfig,
     pub(crate) upstreams: Vec<UpstreamConfig>,
+    pub(crate) fleet: Option<FleetConfig>,
     pub(crate) from_flags: bool,
 }
 
@@ -110,6 +113,8 @@ impl Config {
         }
         let upstreams = upstream::check_all(file, source)?;
         let server = ServerConfig::check(&file.server, &upstreams, source)?;
-        Ok(Self { server, upstreams, from_flags: source.document.is_none() })
+        let fleet =
+            file.fleet.as_ref().map(|table| FleetConfig::check(table, source)).transpose()?;
+        Ok(Self { server, upstreams, fleet, from_flags: source.document.is_none() })
     }
 }

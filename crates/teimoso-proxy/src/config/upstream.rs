@@ -113,20 +113,28 @@ fn tls(
     source: Source<'_>,
     platform_roots: &mut Option<Arc<RootCertStore>>,
 ) -> std::result::Result<Option<ClientConfig>, (&'static str, String)> {
-    let TlsTable { ca_file, cert_file, key_file } = &table.tls;
     if url.origin.scheme_str() != Some("https") {
         let why = "`tls` has no effect on an http:// URL; write https://, or remove it";
         return if table.tls == TlsTable::default() { Ok(None) } else { Err(("", why.to_owned())) };
     }
-    if cert_file.is_none() && key_file.is_some() {
-        return Err(("key_file", "a key needs its certificate; add cert_file".to_owned()));
+    client_config(&table.tls.files(source)?, table.protocol, platform_roots).map(Some)
+}
+
+impl TlsTable {
+    pub(super) fn files(
+        &self,
+        source: Source<'_>,
+    ) -> std::result::Result<TlsFiles, (&'static str, String)> {
+        let Self { ca_file, cert_file, key_file } = self;
+        if cert_file.is_none() && key_file.is_some() {
+            return Err(("key_file", "a key needs its certificate; add cert_file".to_owned()));
+        }
+        Ok(TlsFiles {
+            ca: ca_file.as_ref().map(|file| source.resolve(file)),
+            // One PEM file often holds both.
+            identity: cert_file.as_ref().map(|cert_file| {
+                (source.resolve(cert_file), source.resolve(key_file.as_ref().unwrap_or(cert_file)))
+            }),
+        })
     }
-    let files = TlsFiles {
-        ca: ca_file.as_ref().map(|file| source.resolve(file)),
-        // One PEM file often holds both.
-        identity: cert_file.as_ref().map(|cert_file| {
-            (source.resolve(cert_file), source.resolve(key_file.as_ref().unwrap_or(cert_file)))
-        }),
-    };
-    client_config(&files, table.protocol, platform_roots).map(Some)
 }

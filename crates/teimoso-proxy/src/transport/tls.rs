@@ -81,7 +81,7 @@ fn certificates(file: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
     found.ok().filter(|found| !found.is_empty()).ok_or_else(|| not_pem(file, "certificate"))
 }
 
-fn read(file: &Path) -> Result<Vec<u8>, String> {
+pub(crate) fn read(file: &Path) -> Result<Vec<u8>, String> {
     let bytes = std::fs::read(file)
         .map_err(|cause| format!("cannot read {}: {cause}; check the path", file.display()))?;
     Ok(bytes.strip_prefix("\u{feff}".as_bytes()).map(<[u8]>::to_vec).unwrap_or(bytes))

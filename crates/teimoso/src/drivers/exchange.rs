@@ -68,7 +68,7 @@ pub async fn exchange<T: Transport, V, E>(
         }
     };
     let labels = prepared.labels(method, path);
-    let identity = upstream.0.parts.identities.of(&headers, &policy);
+    let identity = upstream.0.parts.identities.of(&headers, &policy, &upstream.0.engine);
     let mut run = Run::begin(upstream, prepared.intent(&policy, identity, &labels));
     run.call.set_replayable(transport.body().is_some());
     #[cfg(feature = "opentelemetry")]

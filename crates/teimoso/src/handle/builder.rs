@@ -19,6 +19,8 @@ type Classifier =
 #[derive(Clone, Default)]
 pub(crate) struct Parts {
     pub(crate) observe: Wishes,
+    #[cfg(feature = "fleet")]
+    pub(crate) fleet: Option<crate::Fleet>,
     #[cfg(feature = "http")]
     pub(crate) classifier: Option<Classifier>,
     #[cfg(feature = "http")]
@@ -134,13 +136,16 @@ impl Builder {
             engine.listen(move |record| hook(&Event(record)));
         }
         let clock = Clock { manual: self.clock, skipped: self.skip_waits.then(Default::default) };
-        Upstream(Arc::new(Shared {
+        let upstream = Upstream(Arc::new(Shared {
             observer: Observer::new(&self.parts.observe, &engine, &clock),
             engine,
             clock,
             host: host.map(str::to_owned),
             parts: self.parts,
-        }))
+        }));
+        #[cfg(feature = "fleet")]
+        upstream.join_fleet();
+        upstream
     }
 }
 

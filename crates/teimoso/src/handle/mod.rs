@@ -10,7 +10,7 @@ mod fallback;
 #[cfg(feature = "http")]
 mod hosts;
 mod report;
-mod upstream;
+pub(crate) mod upstream;
 
 pub use alone::{Backoff, Breaker, BreakerOpen, BreakerPermit};
 pub use builder::Builder;

@@ -10,7 +10,7 @@ use teimoso_input::{Scalar, units};
 
 use super::names;
 use crate::{
-    engine::{Intent, Labels, Safety},
+    engine::{Engine, Intent, Labels, Safety},
     key::{Key, is_blank},
     policy::{Policy, values::Keys},
 };
@@ -167,11 +167,11 @@ impl Identities {
     }
 
     /// A keyed hash of the credentials, where the policy has a use for one.
-    pub fn of(&self, headers: &HeaderMap, policy: &Policy) -> u64 {
-        if policy.rate_limit.cooldown {
-            self.hasher.hash_one(self.credentials(headers, policy))
-        } else {
-            0
+    pub fn of(&self, headers: &HeaderMap, policy: &Policy, engine: &Engine) -> u64 {
+        if !policy.rate_limit.cooldown {
+            return 0;
         }
+        let credentials = self.credentials(headers, policy);
+        engine.fleet_identity(&credentials).unwrap_or_else(|| self.hasher.hash_one(credentials))
     }
 }

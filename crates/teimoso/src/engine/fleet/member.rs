@@ -80,11 +80,11 @@ pub struct Member {
 }
 
 impl Member {
-    pub(super) fn new(fleet: &str, driver: u64) -> Self {
+    pub(super) fn new(fleet: &str, driver: u64, id: u64) -> Self {
         Self {
             fleet: fleet.to_owned(),
             driver,
-            seat: Seat::new(driver),
+            seat: Seat::new(id),
             shares: Shares::default(),
             ledger: Ledger::default(),
             notice: None,

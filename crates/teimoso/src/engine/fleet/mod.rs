@@ -81,13 +81,15 @@ impl Link {
 
 impl Engine {
     /// Puts this engine in the fleet of that `name`, in the care of the driver that picked `driver`
-    /// at random. A change of driver within one fleet keeps all that the member knows.
-    pub fn join_fleet(&self, name: &str, driver: u64, identify: Arc<Identify>) {
+    /// at random. A change of driver within one fleet keeps all that the member knows. False if
+    /// that is how things stood already.
+    pub fn join_fleet(&self, name: &str, driver: u64, identify: Arc<Identify>) -> bool {
         let mut member = self.fleet.member.lock();
         match member.as_mut().filter(|member| member.fleet == name) {
+            Some(member) if member.driver == driver => return false,
             Some(member) => member.change_driver(driver),
             None => {
-                *member = Some(Member::new(name, driver));
+                *member = Some(Member::new(name, driver, driver ^ self.rng().u64(..)));
                 // Only a breaker that is still forced has something to tell its new fleet.
                 self.fleet.asked.lock().take_if(|mode| *mode == BreakerMode::Auto);
                 let alone =
@@ -97,6 +99,7 @@ impl Engine {
             }
         }
         self.fleet.identify.store(Some(identify));
+        true
     }
 
     /// Gives the engine back its whole rate, its whole budget, and the right to probe.

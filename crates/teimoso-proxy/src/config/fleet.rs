@@ -1,0 +1,95 @@
+//! `[fleet]`.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use teimoso::{Fleet, FleetBuilder};
+
+use super::{Result, Source, file::TlsTable};
+use crate::transport::{Protocol, client_config, read_pem};
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table, as in [fleet]")]
+pub(super) struct FleetTable {
+    url: Option<Text>,
+    name: Option<Text>,
+    password: Option<Text>,
+    secret: Option<Text>,
+    tls: TlsTable,
+}
+
+impl fmt::Debug for FleetTable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("FleetTable")
+    }
+}
+
+/// Takes a bare number too, which the error for a wrong type would quote, password or not.
+struct Text(String);
+
+impl teimoso_input::Scalar for Text {
+    const EXPECTED: &'static str = "text in quotes";
+
+    fn parse(text: &str) -> std::result::Result<Self, String> {
+        Ok(Self(text.to_owned()))
+    }
+}
+
+impl<'de> Deserialize<'de> for Text {
+    fn deserialize<D: serde::Deserializer<'de>>(input: D) -> std::result::Result<Self, D::Error> {
+        teimoso_input::scalar(input)
+    }
+}
+
+/// It serializes without its secrets.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub(crate) struct FleetConfig {
+    url: String,
+    name: String,
+    #[serde(skip)]
+    pub builder: FleetBuilder,
+}
+
+impl FleetConfig {
+    pub(super) fn check(table: &FleetTable, source: Source<'_>) -> Result<Self> {
+        let missing = "`url` is missing; add url = \"redis://127.0.0.1:6379\"";
+        let url = table.url.as_ref().ok_or_else(|| source.error(&["fleet"], missing))?;
+        let mut builder = Fleet::builder(&url.0);
+        if let Some(name) = &table.name {
+            builder = builder.name(name.0.trim());
+        }
+        if let Some(password) = &table.password {
+            builder = builder.password(&password.0);
+        }
+        if let Some(secret) = &table.secret {
+            builder = builder.secret(secret.0.as_str());
+        }
+        if table.tls != TlsTable::default() {
+            builder = with_tls(builder, &table.tls, source)
+                .map_err(|(key, why)| source.error(&["fleet", "tls", key], why))?;
+        }
+        let (name, url) = builder.check().map_err(|error| {
+            let (key, why) = error.parts();
+            source.error(&["fleet", key], format_args!("`{key}`: {why}"))
+        })?;
+        Ok(Self { url, name: name.to_owned(), builder })
+    }
+}
+
+fn with_tls(
+    mut builder: FleetBuilder,
+    table: &TlsTable,
+    source: Source<'_>,
+) -> std::result::Result<FleetBuilder, (&'static str, String)> {
+    let files = table.files(source)?;
+    // For its checks, which find now what the fleet would find only as it connects.
+    client_config(&files, Protocol::Auto, &mut None)?;
+    let read = |key, file| read_pem(file).map_err(|why| (key, why));
+    if let Some(file) = &files.ca {
+        builder = builder.root_certificates(read("ca_file", file)?);
+    }
+    if let Some((chain, key)) = &files.identity {
+        builder = builder.client_certificate(read("cert_file", chain)?, read("key_file", key)?);
+    }
+    Ok(builder)
+}
