@@ -192,6 +192,14 @@ fn reword(message: &str) -> String {
             }
         }
         Some(key) if message.starts_with("missing field") => format!("`{key}` is missing; add it"),
+        // serde quotes the text, which may be a secret.
+        _ if message.starts_with("invalid type: string") => {
+            let expected = message.rsplit_once(", expected ").map_or("", |(_, what)| what.trim());
+            format!(
+                "this is text, where {} is expected",
+                expected.replace("a sequence", "a [list]")
+            )
+        }
         _ => message.trim().to_owned(),
     }
 }
