@@ -110,8 +110,12 @@ async fn converse(caller: &Rc<Caller>, socket: &mut TcpStream) -> Option<hyper::
         Serving { call: Some(Box::pin(call::serve(caller.clone(), request))), caller }
     });
     let io = TokioIo::new(Watched { socket, caller });
-    let mut connection =
-        pin!(http1::Builder::new().max_buf_size(MAX_HEAD).serve_connection(io, service));
+    let mut connection = pin!(
+        http1::Builder::new()
+            .max_buf_size(MAX_HEAD)
+            .max_header_size(MAX_HEAD)
+            .serve_connection(io, service)
+    );
     let mut timer = pin!(sleep(HEAD_TIME));
     let mut drain = pin!(caller.worker.draining());
     let (mut draining, mut closing) = (false, false);

@@ -90,44 +90,57 @@ pub(super) fn refuses_stream(error: &hyper::Error) -> bool {
     })
 }
 
-fn certificate(error: &(dyn Error + 'static)) -> Option<Fault> {
-    use AlertDescription as Alert;
-    use CertificateError as Bad;
-
-    const UNTRUSTED: &str = "is self-signed or from an unknown authority; to trust it, name its \
-                             authority in tls.ca_file";
-    let theirs = |what: &str| format!("the upstream's certificate {what}");
-    let detail = match find::<rustls::Error>(error)? {
-        rustls::Error::InvalidCertificate(bad) => match bad {
-            Bad::Expired | Bad::ExpiredContext { .. } => theirs("has expired"),
-            Bad::NotValidYet | Bad::NotValidYetContext { .. } => {
-                theirs("is not valid yet; check this machine's clock")
-            }
-            Bad::NotValidForName | Bad::NotValidForNameContext { .. } => {
-                theirs("is for another name; check the host in url")
-            }
-            Bad::Revoked => theirs("is revoked"),
-            Bad::UnknownIssuer | Bad::BadSignature => theirs(UNTRUSTED),
-            // What `openssl req -x509` makes: a self-signed certificate marked as an authority.
-            Bad::Other(other) if format!("{other:?}").contains("CaUsedAsEndEntity") => {
-                theirs("is self-signed and marked as an authority, so it cannot name a server")
-            }
-            other => theirs(&format!("is not valid: {other}")),
-        },
-        rustls::Error::AlertReceived(
-            alert @ (Alert::BadCertificate
-            | Alert::CertificateExpired
-            | Alert::CertificateRequired
-            | Alert::CertificateRevoked
-            | Alert::CertificateUnknown
-            | Alert::UnknownCA
-            | Alert::UnsupportedCertificate),
-        ) => {
+/// The fault, if a certificate was rejected: the upstream's by us, or ours by the upstream.
+pub(super) fn certificate(error: &(dyn Error + 'static)) -> Option<Fault> {
+    let detail = match find::<rustls::Error>(error) {
+        Some(rustls::Error::InvalidCertificate(bad)) => {
+            format!("the upstream's certificate {}", what_is_wrong(bad))
+        }
+        _ => {
+            // h2 keeps only the text of an I/O error, so an alert is known by its text.
+            let text = root(error);
+            let mut alerts = REJECTIONS.into_iter();
+            let alert =
+                alerts.find(|&alert| rustls::Error::AlertReceived(alert).to_string() == text)?;
             format!("the upstream rejects our client certificate ({alert:?}); check tls.cert_file")
         }
-        _ => return None,
     };
     Some(Fault::not_sent(Cause::Certificate, detail))
+}
+
+const REJECTIONS: [AlertDescription; 7] = [
+    AlertDescription::BadCertificate,
+    AlertDescription::CertificateExpired,
+    AlertDescription::CertificateRequired,
+    AlertDescription::CertificateRevoked,
+    AlertDescription::CertificateUnknown,
+    AlertDescription::UnknownCA,
+    AlertDescription::UnsupportedCertificate,
+];
+
+fn what_is_wrong(bad: &CertificateError) -> String {
+    use CertificateError as Bad;
+
+    let what = match bad {
+        Bad::Expired | Bad::ExpiredContext { .. } => "has expired",
+        Bad::NotValidYet | Bad::NotValidYetContext { .. } => {
+            "is not valid yet; check this machine's clock"
+        }
+        Bad::NotValidForName | Bad::NotValidForNameContext { .. } => {
+            "is for another name; check the host in url"
+        }
+        Bad::Revoked => "is revoked",
+        Bad::UnknownIssuer | Bad::BadSignature => {
+            "is self-signed or from an unknown authority; to trust it, name its authority in \
+             tls.ca_file"
+        }
+        // What `openssl req -x509` makes by default.
+        Bad::Other(other) if format!("{other:?}").contains("CaUsedAsEndEntity") => {
+            "is self-signed and marked as an authority (CA:TRUE), so it cannot name a server"
+        }
+        other => return format!("is not valid: {other}"),
+    };
+    what.to_owned()
 }
 
 /// The error and its causes. `io::Error::source` skips the error that it wraps.

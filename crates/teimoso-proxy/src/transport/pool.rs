@@ -1,7 +1,7 @@
 //! One thread's connections to one upstream.
 
 use std::{
-    cell::{Cell, RefCell},
+    cell::{Cell, OnceCell, RefCell},
     future::poll_fn,
     pin::pin,
     rc::Rc,
@@ -22,7 +22,11 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use super::{Cause, Dialer, Fault, dial::Socket, fault::refuses_stream};
+use super::{
+    Cause, Dialer, Fault,
+    dial::Socket,
+    fault::{certificate, refuses_stream},
+};
 use crate::{body::Outgoing, headers::MAX_HEAD};
 
 /// Below the 60 s after which common load balancers close an idle connection: a write that meets
@@ -49,9 +53,16 @@ pub(crate) struct Pool {
 #[derive(Debug)]
 struct Multiplexed {
     sender: http2::SendRequest<Outgoing>,
-    max_streams: Rc<Cell<usize>>,
+    learnt: Rc<Learnt>,
     used: Cell<Instant>,
     answers: Cell<u64>,
+}
+
+/// What only an HTTP/2 connection's own task gets to see.
+#[derive(Debug)]
+struct Learnt {
+    max_streams: Cell<usize>,
+    rejected_certificate: OnceCell<Fault>,
 }
 
 /// A request that is waiting on an HTTP/2 connection. If it is given up after a long time in which
@@ -131,7 +142,7 @@ impl Pool {
         let shared = self.shared.borrow();
         let free = shared.iter().find(|connection| {
             !connection.sender.is_closed()
-                && Rc::strong_count(connection) <= connection.max_streams.get()
+                && Rc::strong_count(connection) <= connection.learnt.max_streams.get()
         })?;
         free.used.set(now);
         Some(self.lease(Sender::Http2(free.clone()), true))
@@ -175,8 +186,11 @@ impl Pool {
             self.shared.borrow_mut().push(connection.clone());
             return Ok(Sender::Http2(connection));
         }
-        let (sender, connection) =
-            http1::Builder::new().max_buf_size(MAX_HEAD).handshake(TokioIo::new(socket)).await?;
+        let (sender, connection) = http1::Builder::new()
+            .max_buf_size(MAX_HEAD)
+            .max_header_size(MAX_HEAD)
+            .handshake(TokioIo::new(socket))
+            .await?;
         spawn_local(connection);
         Ok(Sender::Http1(sender))
     }
@@ -216,18 +230,23 @@ where
         .max_header_list_size(MAX_HEAD as u32)
         .handshake(TokioIo::new(socket))
         .await?;
-    let max_streams = Rc::new(Cell::new(MAX_STREAMS));
-    let seen = max_streams.clone();
+    let learnt = Rc::new(Learnt {
+        max_streams: Cell::new(MAX_STREAMS),
+        rejected_certificate: OnceCell::new(),
+    });
+    let seen = learnt.clone();
     spawn_local(async move {
         let mut connection = pin!(connection);
-        poll_fn(|cx| {
+        let ended = poll_fn(|cx| {
             let polled = connection.as_mut().poll(cx);
-            seen.set(connection.current_max_send_streams().min(MAX_STREAMS));
+            seen.max_streams.set(connection.current_max_send_streams().min(MAX_STREAMS));
             polled
-        })
-        .await
+        });
+        if let Some(fault) = ended.await.err().and_then(|error| certificate(&error)) {
+            let _ = seen.rejected_certificate.set(fault);
+        }
     });
-    Ok(Multiplexed { sender, max_streams, used: Cell::new(Instant::now()), answers: Cell::new(0) })
+    Ok(Multiplexed { sender, learnt, used: Cell::new(Instant::now()), answers: Cell::new(0) })
 }
 
 impl Lease {
@@ -252,7 +271,13 @@ impl Lease {
         result.map_err(|mut failed| {
             let untouched = failed.take_message().map(Request::into_body);
             let error = failed.into_error();
-            let mut fault = Fault::sending(&error, self.is_http2());
+            let mut fault = match &self.sender {
+                Sender::Http1(_) => Fault::sending(&error, false),
+                Sender::Http2(connection) => {
+                    (connection.learnt.rejected_certificate.get().cloned())
+                        .unwrap_or_else(|| Fault::sending(&error, true))
+                }
+            };
             fault.not_sent |= untouched.is_some();
             let closing = fault.not_sent && !refuses_stream(&error);
             if closing {

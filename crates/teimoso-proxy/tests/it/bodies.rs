@@ -1,0 +1,150 @@
+use std::time::Duration;
+
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    time::sleep,
+};
+
+use crate::support::*;
+
+const CHUNKED: Headers<'static> = &[KEYED[0], ("transfer-encoding", "chunked")];
+const SMALL_LIMIT: &str = "max_replay_body = '100KiB'";
+
+fn pattern(length: usize) -> Vec<u8> {
+    (0..length).map(|at| (at % 251) as u8).collect()
+}
+
+#[tokio::test]
+async fn every_attempt_carries_the_same_bytes_and_key() {
+    for headers in [KEYED, CHUNKED] {
+        let (mock, _gateway, client) = rig("503,200", "").await;
+        let body = pattern(2 << 20);
+        assert_eq!(client.send("POST /", headers, body.clone()).await.summary(), "200 2");
+        assert!(mock.requests().iter().all(|r| r.body_is(&body) && r.key() == Some("order-42")));
+    }
+}
+
+#[tokio::test]
+async fn a_body_past_either_limit_is_sent_once_and_whole() {
+    for (limit, length, expected, requests) in [
+        (SMALL_LIMIT, 100 << 10, "200 2", 2),
+        (SMALL_LIMIT, (100 << 10) + 1, "503 1 body_too_large unknown", 1),
+        (
+            "max_replay_body = '100KiB'\nreplay_memory = '100KiB'",
+            1 << 20,
+            "503 1 body_too_large unknown",
+            1,
+        ),
+        ("replay_memory = '100KiB'", 1 << 20, "503 1 body_too_large unknown", 1),
+    ] {
+        for headers in [KEYED, CHUNKED] {
+            let (mock, _gateway, client) = rig_with("503,200", limit, "").await;
+            let body = pattern(length);
+            assert_eq!(client.send("POST /", headers, body.clone()).await.summary(), expected);
+            assert_eq!(mock.requests().len(), requests);
+            assert!(mock.requests().iter().all(|request| request.body_is(&body)));
+        }
+    }
+}
+
+#[tokio::test]
+async fn replay_memory_is_shared_by_all_calls_and_given_back() {
+    let (mock, _gateway, client) =
+        rig_with("200:hold,503,503,200", "replay_memory = '1MiB'", "").await;
+    let put = move || client.send("PUT /", &[], pattern(700 << 10));
+    let first = tokio::spawn(put());
+    arrived(&mock, 1).await;
+    let second = put().await;
+    assert_eq!(second.summary(), "503 1 body_too_large");
+    assert_eq!(second.header("x-should-retry"), "");
+    mock.release();
+    first.await.unwrap();
+    assert_eq!(put().await.summary(), "200 2");
+}
+
+#[tokio::test]
+async fn a_large_body_that_was_never_sent_can_still_be_retried() {
+    let settings =
+        "retry = { base = '50ms', backoff = 'fixed', jitter = 'none', max_attempts = 50 }";
+    let (mock, _gateway, client) = rig_with("201", SMALL_LIMIT, settings).await;
+    mock.set_script("refuse:for=300ms,201").unwrap();
+    let body = pattern(1 << 20);
+    assert_eq!(client.send("POST /", &[], body.clone()).await.status, 201);
+    assert!(mock.requests()[0].body_is(&body));
+}
+
+#[tokio::test]
+async fn waiting_for_the_callers_bytes_counts_toward_no_timeout() {
+    let run = |limit: &'static str| async move {
+        let (mock, _gateway, client) =
+            rig_with("201", limit, "timeout = { attempt = '1s', total = '1s' }").await;
+        let mut socket = client.raw("POST / HTTP/1.1\r\nContent-Length: 4\r\n\r\nab").await;
+        sleep(Duration::from_millis(1300)).await;
+        socket.write_all(b"cd").await.unwrap();
+        assert!(head(&mut socket).await.starts_with("http/1.1 201"), "{limit}");
+        assert_eq!(mock.requests()[0].body(), b"abcd");
+    };
+    tokio::join!(run(""), run("max_replay_body = 0"));
+}
+
+#[tokio::test]
+async fn an_upload_that_is_moving_counts_toward_no_timeout() {
+    let (upstream, url) = listen().await;
+    socket2::SockRef::from(&upstream).set_recv_buffer_size(64 << 10).unwrap();
+    let (_gateway, client) =
+        start(&file(&url, "", "timeout = { attempt = '1s', total = '1s' }")).await;
+    let call = tokio::spawn(client.send("PUT /", &[], pattern(8 << 20)));
+    let mut socket = accept(&upstream).await;
+    head(&mut socket).await;
+    let mut piece = vec![0; 512 << 10];
+    for _ in 0..16 {
+        sleep(Duration::from_millis(100)).await;
+        socket.read_exact(&mut piece).await.unwrap();
+    }
+    socket.write_all(NO_CONTENT).await.unwrap();
+    assert_eq!(call.await.unwrap().summary(), "204 1");
+}
+
+#[tokio::test]
+async fn an_upload_that_the_upstream_stops_reading_times_out() {
+    let (_upstream, url) = listen().await;
+    let (_gateway, client) =
+        start(&file(&url, "", "timeout = { attempt = '1h', idle = '1s' }")).await;
+    let reply = client.send("POST /", &[], pattern(8 << 20)).await;
+    assert_eq!(reply.summary(), "504 1 unsafe_write unknown");
+}
+
+#[tokio::test]
+async fn a_stalled_or_malformed_upload_is_the_callers_fault() {
+    let stalled = ("Content-Length: 9\r\n\r\nhalf", "408");
+    let malformed = ("Transfer-Encoding: chunked\r\n\r\n4\r\nhalf\r\nzz\r\n", "400");
+    for limit in ["", "max_replay_body = 0"] {
+        for (rest, status) in [stalled, malformed] {
+            let settings = format!("{BRITTLE}breaker.open_for = '1h'\ntimeout.idle = '200ms'");
+            let (mock, _gateway, client) = rig_with("200", limit, &settings).await;
+            let answer = head(&mut client.raw(format!("PUT / HTTP/1.1\r\n{rest}")).await).await;
+            assert!(answer.starts_with(&format!("http/1.1 {status}")), "{limit}: {answer}");
+            assert_eq!(client.get("/").await.summary(), "200 1");
+            assert_eq!(mock.requests().iter().filter(|r| r.status().is_some()).count(), 1);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_caller_who_is_still_uploading_can_read_an_early_refusal() {
+    let (_mock, _gateway, client) = rig_with("200", "token = 'open sesame'", "").await;
+    let request =
+        format!("PUT / HTTP/1.1\r\nContent-Length: {0}\r\n\r\n{1}", 16 << 20, "x".repeat(16 << 20));
+    assert!(head(&mut client.raw(request).await).await.starts_with("http/1.1 401"));
+}
+
+#[tokio::test]
+async fn the_gateway_answers_expect_itself() {
+    let (mock, _gateway, client) = rig("201", "").await;
+    let mut socket =
+        client.raw("POST / HTTP/1.1\r\nExpect: 100-continue\r\nContent-Length: 2\r\n\r\n").await;
+    assert!(head(&mut socket).await.starts_with("http/1.1 100"));
+    socket.write_all(b"ok").await.unwrap();
+    assert!(head(&mut socket).await.starts_with("http/1.1 201"));
+    assert_eq!(mock.requests()[0].header("expect"), None);
+}

@@ -1,0 +1,17 @@
+//! The gateway between real sockets. What was sent is counted at the upstream.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod answers;
+mod bodies;
+mod breaker;
+mod callers;
+mod config;
+mod fallback;
+mod forwarding;
+mod http2;
+mod lifecycle;
+mod limits;
+mod support;
+mod tls;
+mod waiting;
+mod writes;
