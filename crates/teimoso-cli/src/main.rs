@@ -2,6 +2,7 @@
 
 mod check;
 mod completions;
+mod demo;
 mod error;
 mod interrupt;
 mod logs;
@@ -37,6 +38,7 @@ Exit status: 0 done, 1 a check or the job failed, 2 bad usage or configuration."
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    Demo(demo::Args),
     Proxy(proxy::Args),
     Check(check::Args),
     Mock(mock::Args),
@@ -55,6 +57,7 @@ fn main() -> ExitCode {
     let cli = Cli::parse();
     let log = logs::start(&cli.logs, cli.command.is_server());
     let result = match cli.command {
+        Command::Demo(args) => demo::run(args),
         Command::Proxy(args) => proxy::run(args),
         Command::Check(args) => check::run(args),
         Command::Mock(args) => mock::run(args),

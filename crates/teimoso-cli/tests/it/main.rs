@@ -1,7 +1,11 @@
 //! Runs the built binary as a user would.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod demo;
 mod mock;
+mod nginx;
+mod process;
+mod proxy;
 mod simulate;
 mod usage;
 
