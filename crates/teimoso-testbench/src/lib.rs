@@ -5,6 +5,7 @@
 
 pub mod audit;
 pub mod junit;
+pub mod scenario;
 
 mod process;
 mod words;

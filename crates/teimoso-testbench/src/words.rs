@@ -19,7 +19,15 @@ pub(crate) fn printable(text: &str) -> String {
     text.trim_end().chars().map(safe).collect()
 }
 
-/// The start of such a text, in quotes.
+/// As much of the end of a command's output as helps to see what went wrong.
+pub(crate) fn last_lines(output: &str) -> Vec<String> {
+    let cut = |line: &str| printable(line).chars().take(400).collect();
+    let mut lines: Vec<_> = output.trim_end().lines().rev().take(15).map(cut).collect();
+    lines.reverse();
+    lines
+}
+
+/// The start of a foreign text, in quotes.
 pub(crate) fn quoted(text: &str) -> String {
     match text.char_indices().nth(120) {
         Some((end, _)) => format!("{:?}…", &text[..end]),

@@ -169,9 +169,7 @@ fn never_called(exit: Option<ExitStatus>, output: &str) -> String {
         "the command never called the mock ({end}); have it call $TEIMOSO_URL, or put {{url}} in \
          an argument"
     );
-    let output = words::printable(output);
-    let lines: Vec<_> = output.lines().collect();
-    for line in &lines[lines.len().saturating_sub(10)..] {
+    for line in words::last_lines(output) {
         message += &format!("\n  | {line}");
     }
     message

@@ -1,0 +1,238 @@
+//! What a scenario expects, beside what was seen.
+
+use std::{collections::BTreeSet, fmt::Display, time::Duration};
+
+use serde::{Deserialize, Deserializer, Serialize};
+use teimoso::{BreakerState, Outcome, Stop};
+use teimoso_input::{Flag, Scalar, choose, scalar};
+use teimoso_mock::Request;
+
+use super::{
+    range::Range,
+    seen::{Finish, Seen},
+};
+use crate::words::{count, quoted, time};
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table of expectations")]
+pub(super) struct Expect {
+    result: Option<Word<Finish>>,
+    status: Option<Range<u32>>,
+    exit_code: Option<Range<u32>>,
+    contains: Option<String>,
+    stop: Option<Word<Option<Stop>>>,
+    outcome: Option<Word<Option<Outcome>>>,
+    attempts: Option<Range<u32>>,
+    gaps: Option<Vec<Range<Duration>>>,
+    total_time: Option<Range<Duration>>,
+    resources: Option<Range<u32>>,
+    duplicates: Option<Range<u32>>,
+    one_key: Option<Flag>,
+    amplification: Option<Range<f64>>,
+    served: Option<Range<f64>>,
+    breaker: Option<Vec<Word<BreakerState>>>,
+    fallbacks: Option<Range<u32>>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Comparison {
+    pub name: String,
+    pub expected: String,
+    pub seen: String,
+    pub met: bool,
+}
+
+impl Expect {
+    pub fn is_empty(&self) -> bool {
+        self.compare(&Seen::default(), "").is_empty()
+    }
+
+    /// An expectation that this kind of client can give no evidence for, and why.
+    pub fn misfit(&self, is_command: bool) -> Option<(&'static str, String)> {
+        let needs_steps = [
+            ("status", self.status.is_some()),
+            ("stop", self.stop.is_some()),
+            ("outcome", self.outcome.is_some()),
+            ("served", self.served.is_some()),
+            ("breaker", self.breaker.is_some()),
+            ("fallbacks", self.fallbacks.is_some()),
+        ];
+        let (key, needed) = match needs_steps.into_iter().find(|(_, given)| *given) {
+            Some((key, _)) if is_command => (key, "[[client.steps]]"),
+            _ if !is_command && self.exit_code.is_some() => ("exit_code", "a `command`"),
+            _ => return None,
+        };
+        Some((key, format!("`{key}` can be seen only in a client with {needed}; remove it")))
+    }
+
+    pub fn compare(&self, seen: &Seen, prefix: &str) -> Vec<Comparison> {
+        let Seen { last, calls, .. } = seen;
+        let per_call = |count: f64| count / f64::from(calls.made.max(1));
+        let (load, served) = (per_call(seen.attempts as f64), per_call(calls.served.into()));
+        let rows = [
+            ("result", word(&self.result, last.result)),
+            ("status", number(&self.status, last.status)),
+            ("exit_code", number(&self.exit_code, last.exit_code)),
+            ("contains", self.contains.as_ref().map(|text| contains(text, &last.text))),
+            ("stop", word(&self.stop, last.stop)),
+            ("outcome", word(&self.outcome, last.outcome)),
+            ("attempts", number(&self.attempts, seen.attempts.try_into().ok())),
+            ("gaps", self.gaps.as_ref().map(|ranges| gaps(ranges, &seen.requests))),
+            (
+                "total_time",
+                self.total_time.as_ref().map(|r| row(r, time(seen.time), r.contains(seen.time))),
+            ),
+            ("resources", number(&self.resources, seen.resources.try_into().ok())),
+            ("duplicates", number(&self.duplicates, seen.duplicates.try_into().ok())),
+            ("one_key", self.one_key.map(|expected| one_key(expected.0, seen))),
+            (
+                "amplification",
+                self.amplification.as_ref().map(|r| row(r, format!("{load:.3}"), r.contains(load))),
+            ),
+            (
+                "served",
+                self.served
+                    .as_ref()
+                    .map(|r| row(r, format!("{:.1}%", served * 100.0), r.contains(served))),
+            ),
+            ("breaker", self.breaker.as_ref().map(|states| breaker(states, &seen.breaker))),
+            ("fallbacks", number(&self.fallbacks, Some(calls.fallbacks))),
+        ];
+        let named = |(key, row): (_, Option<_>)| {
+            Some(Comparison { name: format!("{prefix}{key}"), ..row? })
+        };
+        rows.into_iter().filter_map(named).collect()
+    }
+}
+
+fn row(expected: impl Display, seen: impl Display, met: bool) -> Comparison {
+    Comparison { name: String::new(), expected: expected.to_string(), seen: seen.to_string(), met }
+}
+
+fn list(items: impl IntoIterator<Item = impl Display>) -> String {
+    let mut items = items.into_iter().map(|item| item.to_string());
+    let shown: Vec<_> = items.by_ref().take(12).collect();
+    format!("[{}{}]", shown.join(", "), if items.next().is_some() { ", …" } else { "" })
+}
+
+fn word<T: Named>(expected: &Option<Word<T>>, seen: T) -> Option<Comparison> {
+    expected.as_ref().map(|expected| row(expected.0.name(), seen.name(), expected.0 == seen))
+}
+
+fn number(expected: &Option<Range<u32>>, seen: Option<u32>) -> Option<Comparison> {
+    expected.as_ref().map(|range| match seen {
+        Some(seen) => row(range, seen, range.contains(seen)),
+        None => row(range, "none", false),
+    })
+}
+
+fn contains(expected: &str, text: &str) -> Comparison {
+    row(quoted(expected), quoted(text.trim()), text.contains(expected))
+}
+
+fn gaps(ranges: &[Range<Duration>], requests: &[Request]) -> Comparison {
+    let pairs = requests.iter().zip(requests.iter().skip(1));
+    let gaps: Vec<_> = pairs.map(|(one, next)| next.at().saturating_sub(one.at())).collect();
+    let met =
+        gaps.len() == ranges.len() && ranges.iter().zip(&gaps).all(|(r, gap)| r.contains(*gap));
+    row(list(ranges), list(gaps.into_iter().map(time)), met)
+}
+
+/// Every write that arrived has a key, and no call used two.
+fn one_key(expected: bool, seen: &Seen) -> Comparison {
+    let writes: Vec<_> = seen.requests.iter().filter(|request| request.is_write()).collect();
+    let keys: BTreeSet<_> = writes.iter().filter_map(|write| write.key()).collect();
+    let unkeyed = writes.iter().filter(|write| write.key().is_none()).count();
+    let one_each = match &seen.calls.keys {
+        Some(known) => keys.is_subset(&known.iter().map(String::as_str).collect()),
+        None => keys.len() == seen.calls.made as usize,
+    };
+    let mut found = format!("{} in {}", count(keys.len(), "key"), count(writes.len(), "write"));
+    if unkeyed > 0 {
+        found += &format!(", {unkeyed} without one");
+    }
+    row(expected, found, expected == (one_each && unkeyed == 0 && !writes.is_empty()))
+}
+
+fn breaker(expected: &[Word<BreakerState>], seen: &[BreakerState]) -> Comparison {
+    use BreakerState::{HalfOpen, Open};
+
+    // How many probes fail in an outage is a matter of timing, so they count as staying open.
+    let fold = |mut states: Vec<BreakerState>, state| {
+        if state == Open && states.last() == Some(&HalfOpen) {
+            states.pop();
+        }
+        states.push(state);
+        states.dedup();
+        states
+    };
+    let seen = seen.iter().copied().fold(Vec::new(), fold);
+    let expected: Vec<_> = expected.iter().map(|word| word.0).collect();
+    let folded = expected.iter().copied().fold(Vec::new(), fold);
+    let met = seen == folded || seen.get(1..) == Some(&folded);
+    row(list(expected), list(seen), met)
+}
+
+/// One of a fixed set of words.
+#[derive(Debug)]
+struct Word<T>(T);
+
+trait Named: Copy + PartialEq {
+    fn all() -> Vec<Self>;
+    fn name(self) -> &'static str;
+}
+
+impl Named for Finish {
+    fn all() -> Vec<Self> {
+        vec![Self::Success, Self::Fallback, Self::Failure]
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Success => "success",
+            Self::Fallback => "fallback",
+            Self::Failure => "failure",
+        }
+    }
+}
+
+macro_rules! named_by_the_engine {
+    ($($name:ty),*) => {$(
+        impl Named for $name {
+            fn all() -> Vec<Self> {
+                Self::ALL.to_vec()
+            }
+
+            fn name(self) -> &'static str {
+                self.as_str()
+            }
+        }
+    )*};
+}
+
+named_by_the_engine!(Stop, Outcome, BreakerState);
+
+impl<T: Named> Named for Option<T> {
+    fn all() -> Vec<Self> {
+        T::all().into_iter().map(Some).chain([None]).collect()
+    }
+
+    fn name(self) -> &'static str {
+        self.map_or("none", T::name)
+    }
+}
+
+impl<T: Named> Scalar for Word<T> {
+    const EXPECTED: &'static str = "a word in quotes";
+
+    fn parse(text: &str) -> Result<Self, String> {
+        let options: Vec<_> = T::all().into_iter().map(|value| (value.name(), value)).collect();
+        choose(text, &options).map(Self)
+    }
+}
+
+impl<'de, T: Named> Deserialize<'de> for Word<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        scalar(deserializer)
+    }
+}

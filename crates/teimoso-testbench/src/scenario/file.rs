@@ -1,0 +1,223 @@
+//! A scenario as it is written. All that can be wrong with one is found here, before any runs.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+    time::Duration,
+};
+
+use http::{HeaderName, HeaderValue, Method};
+use serde::Deserialize;
+use teimoso::{Settings, Upstream};
+use teimoso_input::{Count, Document, Error, Flag, Span};
+use teimoso_mock::{Config, Script};
+
+use super::{expect::Expect, template};
+use crate::Program;
+
+const MOST_CALLS: u32 = 10_000;
+const MOST_AT_ONCE: u32 = 1000;
+const TIMEOUT: Duration = Duration::from_secs(120);
+/// The name that stands for a call's number within its step.
+pub(super) const CALL_NUMBER: &str = "n";
+
+#[derive(Debug)]
+pub struct Scenario {
+    pub(super) name: String,
+    pub(super) file: String,
+    pub(super) timeout: Duration,
+    pub(super) mock: Config,
+    pub(super) client: Client,
+    pub(super) expect: Expect,
+}
+
+#[derive(Debug)]
+pub(super) enum Client {
+    Steps(Box<Settings>, Vec<Step>),
+    /// With the number of calls that it makes.
+    Command(Program, u32),
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ScenarioTable {
+    name: Option<String>,
+    timeout: Option<Span>,
+    mock: Config,
+    client: ClientTable,
+    #[serde(default)]
+    expect: Expect,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table with `steps` or a `command`")]
+struct ClientTable {
+    policy: Option<Settings>,
+    #[serde(default)]
+    steps: Vec<Step>,
+    command: Option<CommandLine>,
+    calls: Option<Count>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "write `command` as a line for the shell, or as a list of words")]
+enum CommandLine {
+    Shell(String),
+    Words(Vec<String>),
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table with a `path`")]
+pub(super) struct Step {
+    method: Option<String>,
+    path: Option<String>,
+    pub headers: BTreeMap<String, String>,
+    pub body: Option<String>,
+    pub idempotent: Flag,
+    pub fallback: Option<String>,
+    repeat: Option<Count>,
+    concurrency: Option<Count>,
+    pub every: Span,
+    pub wait: Span,
+    pub mock_script: Option<String>,
+    pub save: BTreeMap<String, String>,
+    pub expect: Expect,
+}
+
+/// The key at fault, and the cause.
+type Problem = (&'static str, String);
+
+impl Step {
+    pub fn method(&self) -> Result<Method, String> {
+        let usual = if self.body.is_some() { "POST" } else { "GET" };
+        let name = self.method.as_deref().unwrap_or(usual).trim().to_uppercase();
+        name.parse().map_err(|_| format!("{name:?} is not a method; write one such as \"POST\""))
+    }
+
+    pub fn path(&self) -> &str {
+        self.path.as_deref().unwrap_or("/")
+    }
+
+    pub fn concurrency(&self) -> u32 {
+        self.concurrency.map_or(1, |count| count.0)
+    }
+
+    pub fn calls(&self) -> u32 {
+        self.repeat.map_or(self.concurrency(), |count| count.0)
+    }
+
+    fn check(&self, saved: &BTreeSet<&str>) -> Result<(), Problem> {
+        let fill = |key, text: &str| {
+            template::fill(text, |name| match saved.contains(name) {
+                true => Ok("0".to_owned()),
+                false => Err((key, format!("no earlier step saves `{name}`; add it to a `save`"))),
+            })
+        };
+        self.method().map_err(|cause| ("method", cause))?;
+        // Anything else, put after the mock's address, could name another host.
+        if !fill("path", self.path())?.starts_with('/') {
+            return Err(("path", "a path starts with /; the mock's URL goes before it".to_owned()));
+        }
+        fill("body", self.body.as_deref().unwrap_or(""))?;
+        for (name, value) in &self.headers {
+            let value = fill("headers", value)?;
+            if HeaderName::try_from(name).is_err() || HeaderValue::try_from(value).is_err() {
+                return Err((
+                    "headers",
+                    format!("the header {name:?} is not valid HTTP; correct it"),
+                ));
+            }
+        }
+        let counts = [
+            ("concurrency", self.concurrency(), MOST_AT_ONCE),
+            ("repeat", self.calls(), MOST_CALLS),
+        ];
+        if let Some((key, _, most)) = counts.iter().find(|(_, n, most)| !(1..=*most).contains(n)) {
+            return Err((key, format!("`{key}` is out of range; write 1 to {most}")));
+        }
+        if let Some(name) = self.save.keys().find(|n| !template::is_name(n) || *n == CALL_NUMBER) {
+            return Err(("save", format!("{name:?} cannot be saved; use a word other than \"n\"")));
+        }
+        let script = self.mock_script.as_deref().map(str::parse::<Script>).transpose();
+        script.map(drop).map_err(|cause| ("mock_script", cause.to_string()))
+    }
+}
+
+impl Scenario {
+    pub fn open(file: &Path) -> Result<Self, Error> {
+        let document = Document::open(file)?;
+        let table: ScenarioTable = document.parse()?;
+        let client = client(table.client, &document)?;
+        let steps = if let Client::Steps(_, steps) = &client { steps.as_slice() } else { &[] };
+
+        if table.expect.is_empty() && steps.iter().all(|step| step.expect.is_empty()) {
+            let message = "the scenario expects nothing, so it cannot fail; add an [expect] table";
+            return Err(document.error_at(&["expect"], message));
+        }
+        if let Some((key, cause)) = table.expect.misfit(steps.is_empty()) {
+            return Err(document.error_at(&["expect", key], cause));
+        }
+        let stem = || file.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+        Ok(Self {
+            name: table.name.unwrap_or_else(stem),
+            file: file.display().to_string(),
+            timeout: table.timeout.map_or(TIMEOUT, |timeout| timeout.0),
+            mock: table.mock.beside(&document),
+            client,
+            expect: table.expect,
+        })
+    }
+}
+
+fn client(table: ClientTable, document: &Document) -> Result<Client, Error> {
+    let error = |key, message: &str| Err(document.error_at(&["client", key], message));
+    let Some(command) = table.command else {
+        if table.calls.is_some() {
+            return error("calls", "`calls` describes a command; use a step's `repeat`");
+        }
+        if table.steps.is_empty() {
+            return error("steps", "the client does nothing; add [[client.steps]] or a `command`");
+        }
+        let policy = table.policy.unwrap_or_default();
+        Upstream::builder("mock").settings(policy.clone()).build().map_err(|cause| {
+            let path: Vec<_> =
+                ["client", "policy"].into_iter().chain(cause.key().split('.')).collect();
+            document.error_at(&path, &cause)
+        })?;
+        check_steps(&table.steps, document)?;
+        return Ok(Client::Steps(Box::new(policy), table.steps));
+    };
+
+    if !table.steps.is_empty() || table.policy.is_some() {
+        return error("command", "a command takes no `steps` or `policy`; keep one or the other");
+    }
+    let shell = if cfg!(windows) { ["cmd", "/C"] } else { ["sh", "-c"] };
+    let mut program = match command {
+        CommandLine::Shell(line) if !line.trim().is_empty() => {
+            Program::new(shell.into_iter().chain([line.as_str()]))
+        }
+        CommandLine::Words(words) if !words.is_empty() => Program::new(words),
+        _ => return error("command", "the command is empty; name a program"),
+    };
+    program.folder = Some(document.resolve("."));
+    match table.calls.map_or(1, |calls| calls.0) {
+        0 => error("calls", "`calls` is 0; write how many calls the command makes"),
+        calls => Ok(Client::Command(program, calls)),
+    }
+}
+
+fn check_steps(steps: &[Step], document: &Document) -> Result<(), Error> {
+    let mut saved = BTreeSet::from([CALL_NUMBER]);
+    for (index, step) in steps.iter().enumerate() {
+        let index = index.to_string();
+        let error = |keys: &[&str], cause| {
+            document.error_at(&[&["client", "steps", &index], keys].concat(), cause)
+        };
+        step.check(&saved).map_err(|(key, cause)| error(&[key], cause))?;
+        if let Some((key, cause)) = step.expect.misfit(false) {
+            return Err(error(&["expect", key], cause));
+        }
+        saved.extend(step.save.keys().map(String::as_str));
+    }
+    Ok(())
+}
