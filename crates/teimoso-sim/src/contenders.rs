@@ -10,12 +10,16 @@ use crate::{Options, OwnPolicy, Refusal, Scene, world::World};
 #[derive(Clone, Debug)]
 pub struct Contender {
     pub name: &'static str,
+    pub about: &'static str,
     pub policy: Policy,
     /// How many services with this policy stand in a row before the upstream.
     pub tiers: u8,
     /// Whether a tier's answer reaches the one before with the headers that say to stop.
     pub signal: bool,
 }
+
+/// A name, a few words on it, and its settings.
+type Recipe = (&'static str, &'static str, Settings);
 
 pub fn of(scene: Scene, world: &World, options: &Options) -> Result<Vec<Contender>, Refusal> {
     let built_in = match scene {
@@ -28,8 +32,8 @@ pub fn of(scene: Scene, world: &World, options: &Options) -> Result<Vec<Contende
         policy
     };
     let mut rows = Vec::new();
-    for (name, settings) in options.select(built_in, |row| row.0)? {
-        rows.push((name, timed(resolve(&settings)?, world.timeout)));
+    for (name, about, settings) in options.select(built_in, |row| row.0)? {
+        rows.push((name, about, timed(resolve(&settings)?, world.timeout)));
     }
     if let Some(OwnPolicy { policy, timeout_chosen }) = &options.own {
         let timeout = if *timeout_chosen { options.timeout } else { world.timeout };
@@ -39,12 +43,18 @@ pub fn of(scene: Scene, world: &World, options: &Options) -> Result<Vec<Contende
             (policy.budget.enabled, policy.breaker.enabled) = (false, false);
             policy.rate_limit = Policy::default().rate_limit;
         }
-        rows.push((OwnPolicy::NAME, policy));
+        rows.push((OwnPolicy::NAME, OwnPolicy::ABOUT, policy));
     }
     let depths: &[u8] = if scene == Scene::Layers { &[2, 3] } else { &[1] };
-    let contenders = rows.iter().flat_map(|&(name, ref policy)| {
+    let contenders = rows.iter().flat_map(|&(name, about, ref policy)| {
         let signal = [SIGNAL, BOTH, OwnPolicy::NAME].contains(&name);
-        depths.iter().map(move |&tiers| Contender { name, policy: policy.clone(), tiers, signal })
+        depths.iter().map(move |&tiers| Contender {
+            name,
+            about,
+            policy: policy.clone(),
+            tiers,
+            signal,
+        })
     });
     Ok(contenders.collect())
 }
@@ -57,39 +67,50 @@ fn unguarded(attempts: u32) -> Settings {
     Settings::new().max_attempts(attempts).budget(false).breaker(false)
 }
 
-fn policies() -> Vec<(&'static str, Settings)> {
+fn policies() -> Vec<Recipe> {
     vec![
-        ("none", unguarded(1)),
-        ("naive", unguarded(4).base(Duration::ZERO)),
-        ("backoff", unguarded(6)),
-        ("classic", Preset::Classic.into()),
-        ("patient", Preset::Patient.into()),
-        ("default", Settings::new()),
-        ("wait", Settings::new().when_open(WhenOpen::Wait)),
+        ("none", "one attempt", unguarded(1)),
+        ("naive", "three retries at once", unguarded(4).base(Duration::ZERO)),
+        ("backoff", "six attempts, with full jitter", unguarded(6)),
+        ("classic", "five failures open it for 30s", Preset::Classic.into()),
+        ("patient", "the default, with six attempts", Preset::Patient.into()),
+        ("default", "backoff, budget and breaker", Settings::new()),
+        (
+            "wait",
+            "the default, holding calls while open",
+            Settings::new().when_open(WhenOpen::Wait),
+        ),
     ]
 }
 
 /// Clients that keep trying until the run is over.
-fn waits(duration: Duration) -> Vec<(&'static str, Settings)> {
-    let waits = |growth, jitter| {
-        let settings = unguarded(u32::MAX).total_timeout(duration);
-        settings.base(Duration::from_secs(1)).backoff(growth).jitter(jitter)
-    };
+fn waits(duration: Duration) -> Vec<Recipe> {
+    let fixed = unguarded(u32::MAX).total_timeout(duration).base(Duration::from_secs(1));
+    let growing = |jitter| fixed.clone().jitter(jitter);
     vec![
-        ("fixed", waits(Growth::Fixed, Jitter::None)),
-        ("exponential", waits(Growth::Exponential, Jitter::None)),
-        ("spread", waits(Growth::Exponential, Jitter::Around(0.2))),
-        ("equal", waits(Growth::Exponential, Jitter::Equal)),
-        ("full", waits(Growth::Exponential, Jitter::Full)),
-        ("decorrelated", waits(Growth::Exponential, Jitter::Decorrelated)),
+        ("fixed", "1s each time", growing(Jitter::None).backoff(Growth::Fixed)),
+        ("exponential", "1s, 2s, 4s and so on", growing(Jitter::None)),
+        ("spread", "exponential, give or take 20%", growing(Jitter::Around(0.2))),
+        ("equal", EQUAL, growing(Jitter::Equal)),
+        ("full", FULL, growing(Jitter::Full)),
+        ("decorrelated", DECORRELATED, growing(Jitter::Decorrelated)),
     ]
 }
+
+pub const EQUAL: &str = "from half the exponential to all of it";
+pub const FULL: &str = "from nothing to the exponential";
+pub const DECORRELATED: &str = "up to three times the last wait";
 
 const SIGNAL: &str = "signal";
 const BOTH: &str = "both";
 
 /// No breaker, which would hide what the other two do.
-fn layers() -> Vec<(&'static str, Settings)> {
+fn layers() -> Vec<Recipe> {
     let (plain, budget) = (unguarded(3), unguarded(3).budget(true));
-    vec![("plain", plain.clone()), ("budget", budget.clone()), (SIGNAL, plain), (BOTH, budget)]
+    vec![
+        ("plain", "each tier tries three times", plain.clone()),
+        ("budget", "each tier has a retry budget", budget.clone()),
+        (SIGNAL, "a tier that gives up tells its caller to stop", plain),
+        (BOTH, "the budget and the signal", budget),
+    ]
 }

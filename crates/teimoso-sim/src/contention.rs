@@ -17,7 +17,7 @@ use teimoso::{
 
 use crate::{
     Options, OwnPolicy, Refusal, Report, Results, Scene,
-    contenders::resolve,
+    contenders::{DECORRELATED, EQUAL, FULL, resolve},
     measure::{Timeline, rounded},
     options::at_most,
     random::{Stream, normal},
@@ -38,6 +38,8 @@ pub struct Contention {
     /// When the last client finished, in milliseconds.
     #[serde(serialize_with = "rounded")]
     pub time: f64,
+    #[serde(skip)]
+    pub(crate) about: &'static str,
     /// Of the first run.
     #[serde(skip)]
     pub(crate) timeline: Timeline,
@@ -50,7 +52,7 @@ pub fn compare(options: &Options, progress: &mut dyn FnMut(f64)) -> Result<Repor
     let strategies = strategies(options)?;
 
     let mut results = Vec::new();
-    for (done, (strategy, rules)) in strategies.iter().enumerate() {
+    for (done, &(strategy, about, ref rules)) in strategies.iter().enumerate() {
         let mut rng = Stream::Upstream.of(options.seed);
         let (mut writes, mut millis) = (0u64, 0.0);
         for run in 1..=runs {
@@ -58,14 +60,21 @@ pub fn compare(options: &Options, progress: &mut dyn FnMut(f64)) -> Result<Repor
             progress((done as f64 + run as f64 / runs as f64) / strategies.len() as f64);
         }
         let (calls, time) = (writes as f64 / runs as f64, millis / runs as f64);
-        results.push(Contention { strategy, clients, calls, time, timeline: Timeline::default() });
+        results.push(Contention {
+            strategy,
+            clients,
+            calls,
+            time,
+            about,
+            timeline: Timeline::default(),
+        });
     }
 
     // The slowest can take thirty times as long as the rest, so it may run off the plot's edge.
     let mut times: Vec<_> = results.iter().map(|result| result.time).collect();
     times.sort_by(f64::total_cmp);
     let usual = times.get(times.len().saturating_sub(1) / 2).copied().unwrap_or(0.0);
-    for (result, (_, rules)) in results.iter_mut().zip(&strategies) {
+    for (result, (.., rules)) in results.iter_mut().zip(&strategies) {
         result.timeline = Timeline::new(Duration::from_millis((usual * 1.5) as u64), 80);
         race(clients, rules, &mut Stream::Upstream.of(options.seed), |at, applied| {
             result.timeline.request(at);
@@ -84,20 +93,22 @@ pub fn compare(options: &Options, progress: &mut dyn FnMut(f64)) -> Result<Repor
     Ok(Report { scene, seed: options.seed, about, results, fault: None, capacity: None })
 }
 
-fn strategies(options: &Options) -> Result<Vec<(&'static str, Retry)>, Refusal> {
+fn strategies(options: &Options) -> Result<Vec<(&'static str, &'static str, Retry)>, Refusal> {
     let built_in = vec![
-        ("none", 0, Jitter::None),
-        ("exponential", 10, Jitter::None),
-        ("equal", 10, Jitter::Equal),
-        ("full", 10, Jitter::Full),
-        ("decorrelated", 5, Jitter::Decorrelated),
+        ("none", "no wait", 0, Jitter::None),
+        ("exponential", "10ms, 20ms, 40ms and so on", 10, Jitter::None),
+        ("equal", EQUAL, 10, Jitter::Equal),
+        ("full", FULL, 10, Jitter::Full),
+        ("decorrelated", DECORRELATED, 5, Jitter::Decorrelated),
     ];
     let mut strategies = Vec::new();
-    for (name, base, jitter) in options.select(built_in, |row| row.0)? {
+    for (name, about, base, jitter) in options.select(built_in, |row| row.0)? {
         let settings = Settings::new().base(Duration::from_millis(base)).jitter(jitter);
-        strategies.push((name, resolve(&settings.cap(Duration::from_secs(2)))?.retry));
+        strategies.push((name, about, resolve(&settings.cap(Duration::from_secs(2)))?.retry));
     }
-    strategies.extend(options.own.iter().map(|own| (OwnPolicy::NAME, own.policy.retry.clone())));
+    if let Some(own) = &options.own {
+        strategies.push((OwnPolicy::NAME, OwnPolicy::ABOUT, own.policy.retry.clone()));
+    }
     Ok(strategies)
 }
 

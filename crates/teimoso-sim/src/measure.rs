@@ -24,7 +24,7 @@ pub struct Outcome {
     /// Requests sent during the fault, for each call begun during it.
     #[serde(serialize_with = "rounded_if_any")]
     pub load_in_fault: Option<f64>,
-    /// Requests in the busiest second. For a herd, the rate of retries in the busiest tenth.
+    /// Requests in the busiest second. For a herd, the rate of retries in the busiest quarter.
     pub peak_load_per_s: u64,
     /// Of the calls that succeeded, waits included.
     #[serde(serialize_with = "rounded_if_any")]
@@ -37,6 +37,8 @@ pub struct Outcome {
     pub last_failure_s: Option<f64>,
     /// Whether calls had stopped failing by the end of the run.
     pub recovered: Option<bool>,
+    #[serde(skip)]
+    pub(crate) about: &'static str,
     #[serde(skip)]
     pub(crate) timeline: Timeline,
 }
@@ -123,7 +125,7 @@ impl<'w> Meter<'w> {
             in_fault: Volume::default(),
             latencies: Histogram::new_with_max(1 << 50, 3)
                 .map_err(|cause| Refusal(format!("cannot count latencies: {cause}")))?,
-            peak_slices: if world.is_herd() { 10 } else { 1 },
+            peak_slices: if world.is_herd() { 4 } else { 1 },
             current: (0, 0),
             peak: 0,
             last_call: Time(0),
@@ -186,6 +188,7 @@ impl<'w> Meter<'w> {
             opens,
             last_failure_s: fault.map(|fault| last_failure.saturating_sub(fault.end).as_secs_f64()),
             recovered: fault.map(|_| self.last_failure.is_none_or(|at| at < self.last_call)),
+            about: contender.about,
             timeline: self.timeline,
         }
     }

@@ -40,6 +40,7 @@ pub struct OwnPolicy {
 impl OwnPolicy {
     /// The name of its row.
     pub const NAME: &str = "config";
+    pub(crate) const ABOUT: &str = "from the file given";
 }
 
 /// Why a simulation cannot be run as asked.

@@ -5,8 +5,6 @@
 
 use std::{fmt, ops::Range, time::Duration};
 
-use teimoso_input::units::show_duration;
-
 use crate::{
     measure::Timeline,
     text::{grouped, lines},
@@ -18,7 +16,7 @@ const MARGIN: f64 = 20.0;
 const AXIS: f64 = 50.0;
 const GAP: f64 = 26.0;
 const PANEL_HEIGHT: f64 = 130.0;
-const ROW_HEIGHT: f64 = PANEL_HEIGHT + 62.0;
+const ROW_HEIGHT: f64 = PANEL_HEIGHT + 78.0;
 const LINE_HEIGHT: f64 = 19.0;
 
 /// Blue and orange stay apart under the common kinds of colour blindness.
@@ -36,6 +34,7 @@ text{font:13px Helvetica,Arial,sans-serif;fill:#57606a}
 #[derive(Debug)]
 pub struct Panel<'a> {
     pub title: String,
+    pub about: &'a str,
     pub note: String,
     pub timeline: &'a Timeline,
 }
@@ -112,7 +111,7 @@ impl fmt::Display for Plot<'_> {
         for (index, panel) in self.panels.iter().enumerate() {
             let (row, column) = (index / columns, index % columns);
             let x = MARGIN + AXIS + column as f64 * (axes.width + GAP);
-            let y = legend + 44.0 + row as f64 * ROW_HEIGHT;
+            let y = legend + 60.0 + row as f64 * ROW_HEIGHT;
             writeln!(f, r#"<g transform="translate({x:.0} {y:.0})">"#)?;
             self.panel(f, panel, &axes, column == 0)?;
             writeln!(f, "</g>")?;
@@ -164,8 +163,9 @@ impl Plot<'_> {
         leftmost: bool,
     ) -> fmt::Result {
         let (width, timeline) = (axes.width, panel.timeline);
-        text(f, "name", (0.0, -9.0), &panel.title)?;
-        text(f, "tick end", (width, -9.0), &panel.note)?;
+        text(f, "name", (0.0, -25.0), &panel.title)?;
+        text(f, "tick", (0.0, -9.0), panel.about)?;
+        text(f, "tick end", (width, -25.0), &panel.note)?;
         if let Some(fault) = &self.fault {
             let from = axes.x(fault.start.as_secs_f64());
             let to = axes.x(fault.end.as_secs_f64()).max(from + 1.0);
@@ -180,9 +180,12 @@ impl Plot<'_> {
                 text(f, "tick end", (-7.0, axes.y(rate) + 4.0), &grouped(rate))?;
             }
         }
+        let units = [(86_400.0, "d"), (3600.0, "h"), (60.0, "m")];
+        let (unit, symbol) =
+            units.into_iter().find(|u| u.0 <= axes.time_step).unwrap_or((1.0, "s"));
         for seconds in ticks(axes.time_step, axes.seconds) {
             let x = axes.x(seconds);
-            let label = show_duration(Duration::from_micros((seconds * 1e6).round() as u64));
+            let label = format!("{}{symbol}", grouped(seconds / unit));
             writeln!(f, r#"<path class="grid" d="M{x:.1} {PANEL_HEIGHT}v5"/>"#)?;
             let class = if x > width - 12.0 { "tick end" } else { "tick middle" };
             text(f, class, (x, PANEL_HEIGHT + 18.0), &label)?;

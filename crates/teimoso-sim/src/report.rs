@@ -81,12 +81,12 @@ fn outcome_panel(row: &Outcome) -> Panel<'_> {
         tiers => format!("{}, {tiers} tiers", row.policy),
     };
     let note = format!("{} served, load {:.2}", percent(row.served), row.load);
-    Panel { title, note, timeline: &row.timeline }
+    Panel { title, about: row.about, note, timeline: &row.timeline }
 }
 
 fn contention_panel(row: &Contention) -> Panel<'_> {
     let note = format!("{} calls in {}", grouped(row.calls.round()), seconds(row.time / 1e3));
-    Panel { title: row.strategy.to_owned(), note, timeline: &row.timeline }
+    Panel { title: row.strategy.to_owned(), about: row.about, note, timeline: &row.timeline }
 }
 
 impl fmt::Display for Report {

@@ -46,8 +46,8 @@ fn tiers_multiply_requests_unless_a_budget_or_the_signal_stops_them() {
 fn a_herd_returns_in_step_without_jitter() {
     let [fixed, exponential, full] =
         rows(Scene::Herd, &["fixed", "exponential", "full"], Options::default());
-    assert_eq!((fixed.calls, fixed.peak_load_per_s), (5000, 50_000));
-    assert_eq!(exponential.peak_load_per_s, 50_000);
+    assert_eq!((fixed.calls, fixed.peak_load_per_s), (5000, 20_000));
+    assert_eq!(exponential.peak_load_per_s, 20_000);
     assert!(full.peak_load_per_s < 10_000 && full.served > 0.99, "{full:?}");
     assert!(exponential.served < 0.5 && fixed.load > 2.0 * full.load);
 }
@@ -105,10 +105,10 @@ fn random_failures_do_not_hide_a_recovery() {
 #[test]
 fn an_own_policy_runs_as_the_same_built_in_one_does() {
     let options = Options { own: own(Settings::new().when_open(WhenOpen::Wait), false), ..light() };
-    let [wait, mut config] = rows(Scene::Overload, &["wait"], options);
+    let [wait, config] = rows(Scene::Overload, &["wait"], options);
     assert_eq!(config.policy, "config");
-    config.policy = "wait";
-    assert_eq!(config, wait);
+    let figures = |row: Outcome| (row.served, row.requests, row.p99_s, row.last_failure_s);
+    assert_eq!(figures(config), figures(wait));
 }
 
 #[test]
