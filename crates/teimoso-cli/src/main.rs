@@ -1,5 +1,6 @@
 //! The `teimoso` command: arguments and output. Each subcommand is a module with `Args` and `run`.
 
+mod audit;
 mod check;
 mod completions;
 mod demo;
@@ -10,6 +11,8 @@ mod mock;
 mod output;
 mod proxy;
 mod simulate;
+mod test;
+mod verdicts;
 
 use std::process::ExitCode;
 
@@ -42,6 +45,8 @@ enum Command {
     Proxy(proxy::Args),
     Check(check::Args),
     Mock(mock::Args),
+    Test(test::Args),
+    Audit(audit::Args),
     Simulate(simulate::Args),
     Completions(completions::Args),
 }
@@ -62,6 +67,8 @@ fn main() -> ExitCode {
         Command::Check(args) => check::run(args),
         Command::Mock(args) => mock::run(args),
         Command::Simulate(args) => simulate::run(args),
+        Command::Test(args) => test::run(args),
+        Command::Audit(args) => audit::run(args),
         Command::Completions(args) => completions::run(args),
     };
     drop(log);

@@ -7,6 +7,7 @@ mod nginx;
 mod process;
 mod proxy;
 mod simulate;
+mod testbench;
 mod usage;
 
 use std::process::{Command, Output};

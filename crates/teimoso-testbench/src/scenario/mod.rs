@@ -12,12 +12,13 @@ mod seen;
 mod template;
 
 use std::{
+    collections::BTreeMap,
     fmt,
     path::{Path, PathBuf},
     time::Duration,
 };
 
-use futures_util::{Stream, StreamExt, stream};
+use futures_util::{StreamExt, stream};
 use serde::Serialize;
 use teimoso_input::Error;
 
@@ -66,9 +67,12 @@ fn list(folder: &Path, files: &mut Vec<PathBuf>) -> std::io::Result<()> {
     Ok(())
 }
 
-/// Runs scenarios side by side, and gives their results as they end.
-pub fn run(scenarios: &[Scenario]) -> impl Stream<Item = Played> {
-    stream::iter(scenarios).map(run::play).buffer_unordered(SIDE_BY_SIDE)
+/// Runs scenarios side by side. `ended` hears of each as it ends; the results keep their order.
+pub async fn run(scenarios: &[Scenario], mut ended: impl FnMut(&Played)) -> Vec<Played> {
+    let play = async |(index, scenario)| (index, run::play(scenario).await);
+    let plays = stream::iter(scenarios).enumerate().map(play).buffer_unordered(SIDE_BY_SIDE);
+    let played: BTreeMap<_, _> = plays.inspect(|(_, played)| ended(played)).collect().await;
+    played.into_values().collect()
 }
 
 /// How a scenario went.

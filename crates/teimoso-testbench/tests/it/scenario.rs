@@ -1,4 +1,3 @@
-use futures_util::StreamExt;
 use teimoso_testbench::{
     junit::Verdict,
     scenario::{self, Played, Scenario},
@@ -13,7 +12,7 @@ fn load(text: &str) -> Result<Vec<Scenario>, String> {
 }
 
 async fn play(text: &str) -> Played {
-    scenario::run(&load(text).unwrap()).collect::<Vec<_>>().await.remove(0)
+    scenario::run(&load(text).unwrap(), |_| ()).await.remove(0)
 }
 
 async fn assert_passes(text: &str) {
