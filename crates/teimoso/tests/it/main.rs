@@ -1,6 +1,7 @@
 //! The library's rules, through its API and through what its drivers use.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod fleet;
 #[cfg(all(feature = "journal", feature = "http"))]
 mod journal;
 #[cfg(feature = "http")]

@@ -47,6 +47,8 @@ pub(super) struct Seat {
     /// When the fleet last closed. What a member saw before that is no reason to open it again.
     released: Option<Time>,
     leading_since: Option<Time>,
+    /// When it last weighed the fleet's sums.
+    weighed: Time,
 }
 
 impl Seat {
@@ -137,10 +139,25 @@ impl Seat {
             _ if notice.mode != BreakerMode::Auto => None,
             (_, Some(since)) => self.report(engine, notice, since, glance, view),
             _ if !view.rules.enabled => None,
-            (BreakerState::Closed, _) => should_open(glance, view)
+            (BreakerState::Closed, _) => self
+                .should_open(glance, view)
                 .then(|| notice.afresh(BreakerState::Open, view.rules.open_for, view.clock)),
             _ => self.take_lease(notice, glance, view),
         }
+    }
+
+    /// Either way takes two members, so that one member's trouble stays its own.
+    fn should_open(&mut self, glance: Glance, view: &View<'_>) -> bool {
+        if !view.complete {
+            return false;
+        }
+        let all = view.own.plus(view.others);
+        let majority = view.own.open > 0 && all.open > 1 && all.open > all.active / 2;
+        let weighed = std::mem::replace(&mut self.weighed, view.now);
+        let pooled = glance.failed_at.is_some_and(|at| at + FRESH >= weighed)
+            && all.failing > 1
+            && rate_trips(all.sent.cast_unsigned(), all.failed.cast_unsigned(), view.rules);
+        majority || pooled
     }
 
     /// The lease goes first to a member that will soon have a call to probe with, and last to the
@@ -195,15 +212,4 @@ impl Seat {
 /// The notice's wait, within this member's own limits.
 fn wait(notice: &Notice, rules: &Rules) -> Duration {
     notice.wait.min(if notice.state == BreakerState::Open { rules.max_open_for } else { LEASE })
-}
-
-/// Either way takes two members, so that one member's trouble stays its own.
-fn should_open(glance: Glance, view: &View<'_>) -> bool {
-    let all = view.own.plus(view.others);
-    let majority = view.own.open > 0 && all.open > 1 && all.open > all.active / 2;
-    let just_failed = glance.failed_at.is_some_and(|at| view.now - at <= FRESH);
-    let pooled = just_failed
-        && all.failing > 1
-        && rate_trips(all.sent.cast_unsigned(), all.failed.cast_unsigned(), view.rules);
-    view.complete && (majority || pooled)
 }

@@ -12,8 +12,8 @@ use super::{
 };
 use crate::engine::{Engine, breaker::BreakerMode, time::Time};
 
-/// After the store was lost, the time in which the other members come back to it. Until then the
-/// sums are those of a smaller fleet, in which this member would take too much.
+/// After the store was lost, the time that the other members have to come back to it. Until they do,
+/// the sums are those of a smaller fleet, in which this member would take too much.
 const SETTLE: Duration = Duration::from_secs(2);
 /// A notice this old is written again, which keeps it from expiring.
 const KEEP_ALIVE: Duration = Duration::from_secs(20);
@@ -74,6 +74,8 @@ pub struct Member {
     /// Whether there has been a break since the last reply.
     interrupted: bool,
     settled_at: Time,
+    /// The other members, when the sums were last complete.
+    peers: i64,
     down: bool,
     /// The mode that the swap under way passes on.
     passing_on: Option<BreakerMode>,
@@ -93,6 +95,7 @@ impl Member {
             activity: 0,
             interrupted: false,
             settled_at: Time::default(),
+            peers: 0,
             down: false,
             passing_on: None,
         }
@@ -154,13 +157,15 @@ impl Member {
         let figures = sums.and_then(|total| self.ledger.split(total));
         let policy = engine.policy();
         let (own, others) = figures.unwrap_or_default();
-        let complete = figures.is_some() && now >= self.settled_at;
+        let all_back = others.members >= self.peers;
+        let complete = figures.is_some() && (all_back || now >= self.settled_at);
         let view = View { now, clock, own, others, complete, rules: &policy.breaker };
         if figures.is_some() {
             let rate_share = self.shares.share_rate(engine, now, own, others, complete);
             self.update_status(engine, |status| status.rate_share = rate_share);
         }
         if complete {
+            self.peers = others.members;
             self.shares.share_budget(engine, own, others, &policy.budget);
             engine.cooldowns.resume_beside(others.active.try_into().unwrap_or(u32::MAX));
             self.update_status(engine, |status| {
@@ -204,8 +209,7 @@ impl Member {
     fn interrupt(&mut self) {
         self.ledger.spoil();
         self.clock = None;
-        // A member that has never been in has no share to keep, and takes the fleet as it finds it.
-        self.interrupted = self.notice.is_some();
+        self.interrupted = true;
     }
 
     fn adopt(&mut self, engine: &Engine, notice: Notice, now: Time) {

@@ -106,8 +106,8 @@ impl Engine {
 pub(super) struct Shares {
     measured: Option<Time>,
     per_second: f64,
-    /// The fair share at the last tick.
-    fair: Option<f64>,
+    /// The demand that it posted at the last tick.
+    posted: Option<i64>,
     budget: Part,
 }
 
@@ -122,6 +122,7 @@ impl Shares {
     ) -> Sums {
         let seconds = (now - self.measured.unwrap_or(now)).as_secs_f64();
         self.measured = Some(now);
+        let waiting = engine.fleet.line.count();
         if seconds > 0.0 {
             let arrivals = engine
                 .fleet
@@ -130,9 +131,10 @@ impl Shares {
                 .as_mut()
                 .map_or(0, |pace| std::mem::take(&mut pace.arrivals));
             let weight = -(-seconds / MEMORY).exp_m1();
-            self.per_second += weight * (arrivals as f64 / seconds - self.per_second);
+            let rise = arrivals as f64 / seconds - self.per_second;
+            // Smoothing would only hold back a member whose calls are already waiting.
+            self.per_second += if waiting > 1 && rise > 0.0 { rise } else { weight * rise };
         }
-        let waiting = engine.fleet.line.count();
         let demand = limit.rate.0.map_or(0.0, |rate| demand(self.per_second, waiting, rate.0));
         let (firsts, retries) = engine.budget.counts(now, budget);
         Sums {
@@ -152,12 +154,12 @@ impl Shares {
         others: Sums,
         complete: bool,
     ) -> f64 {
-        let fair = fair_share(own.demand as f64 / PARTS, &others);
-        // A share rises a tick late, by when the members that must make room have heard of it.
-        let share = fair.min(self.fair.unwrap_or(fair));
-        self.fair = Some(if complete { fair } else { share });
+        // Its own demand counts a tick late, by when the members that must make room have heard of it.
+        let known = self.posted.replace(own.demand).unwrap_or(own.demand);
+        let mut share = fair_share(known as f64 / PARTS, &others);
         if let Some(pace) = engine.fleet.pace.lock().as_mut() {
             pace.others = complete.then_some(others);
+            share = if complete { share } else { share.min(pace.share) };
         }
         engine.set_rate_share(now, share);
         share
@@ -180,7 +182,6 @@ impl Shares {
     pub fn freeze(&mut self, engine: &Engine) {
         if let Some(pace) = engine.fleet.pace.lock().as_mut() {
             pace.others = None;
-            self.fair = self.fair.map(|_| pace.share);
         }
         self.budget.credit = 0.0;
         engine.budget.set_part(self.budget);

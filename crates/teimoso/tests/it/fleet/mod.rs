@@ -1,0 +1,16 @@
+//! The fleet's rules, on simulated time. The tests of `teimoso-cli` run them on a real Redis.
+
+mod breaker;
+mod shares;
+mod store;
+mod world;
+
+use std::time::Duration;
+
+const fn ms(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
+
+const fn secs(seconds: u64) -> Duration {
+    Duration::from_secs(seconds)
+}
