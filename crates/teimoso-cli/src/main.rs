@@ -8,9 +8,11 @@ mod error;
 mod interrupt;
 mod logs;
 mod mock;
+mod otlp;
 mod output;
 mod proxy;
 mod simulate;
+mod status;
 mod test;
 mod verdicts;
 
@@ -44,6 +46,7 @@ enum Command {
     Demo(demo::Args),
     Proxy(proxy::Args),
     Check(check::Args),
+    Status(status::Args),
     Mock(mock::Args),
     Test(test::Args),
     Audit(audit::Args),
@@ -65,6 +68,7 @@ fn main() -> ExitCode {
         Command::Demo(args) => demo::run(args),
         Command::Proxy(args) => proxy::run(args),
         Command::Check(args) => check::run(args),
+        Command::Status(args) => status::run(args),
         Command::Mock(args) => mock::run(args),
         Command::Simulate(args) => simulate::run(args),
         Command::Test(args) => test::run(args),

@@ -1,12 +1,14 @@
 //! `teimoso proxy`.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
 
+use teimoso::internal::observe;
 use teimoso_proxy::{Config, ConfigError, Flags, Gateway};
 
 use crate::{
     error::{Error, Result},
     interrupt::{self, Signal, Signals},
+    otlp,
 };
 
 /// Run the gateway: point a program's base URL at it, and its calls survive the upstream's failures
@@ -73,6 +75,7 @@ pub fn run(args: Args) -> Result {
     let config = args.load().map_err(Error::usage)?;
     // A waiting call takes two descriptors, and the usual soft limit is 1,024.
     let _ = rlimit::increase_nofile_limit(u64::MAX);
+    let _spans = otlp::start();
     interrupt::block_on(async {
         let mut signals = Signals::with_reload()?;
         let mut gateway = Gateway::start(config).await.map_err(Error::failed)?;
@@ -85,6 +88,9 @@ pub fn run(args: Args) -> Result {
         }
         let again = async { while signals.next().await == Signal::Reload {} };
         gateway.shutdown_or(again).await;
+        // A write that the drain cut short is an alert that must get out.
+        observe::ticker::tick_now();
+        observe::flush_alerts(Duration::from_secs(3));
         Ok(())
     })?
 }

@@ -19,6 +19,7 @@ mod server;
 mod state;
 mod transport;
 
+pub use call::make_spans;
 pub use config::{Config, ConfigError, Effective, Flags};
 pub use gateway::{Gateway, StartError};
 

@@ -6,9 +6,13 @@ use std::sync::{
 };
 
 use arc_swap::ArcSwap;
-use teimoso::internal::{engine::Engine, http::Identities};
+use teimoso::{
+    Alerts,
+    internal::{engine::Engine, http::Identities, observe::Extras},
+};
 
 use crate::{
+    admin::Watch,
     body::ReplayLimits,
     config::{Config, ServerConfig, UpstreamConfig},
 };
@@ -28,7 +32,11 @@ impl Shared {
     }
 
     pub fn reload(&self, config: Config) {
-        self.snapshot.store(Arc::new(Snapshot::new(config, Some(&self.snapshot.load()))));
+        let before = self.snapshot.load_full();
+        let after = Arc::new(Snapshot::new(config, Some(&before)));
+        let gone = before.upstreams.iter().filter(|old| after.upstream(&old.config.name).is_none());
+        gone.for_each(|gone| gone.watch.monitor.set_alerts(None));
+        self.snapshot.store(after);
     }
 
     pub fn begin_drain(&self) {
@@ -51,9 +59,10 @@ pub(crate) struct Snapshot {
 
 impl Snapshot {
     fn new(config: Config, before: Option<&Self>) -> Self {
+        let alerts = &config.alerts;
         let upstream = |config: UpstreamConfig| {
             let before = before.and_then(|before| before.upstream(&config.name));
-            Arc::new(Upstream::new(config, before))
+            Arc::new(Upstream::new(config, alerts, before))
         };
         Self {
             replay: ReplayLimits {
@@ -76,6 +85,7 @@ pub(crate) struct Upstream {
     pub config: UpstreamConfig,
     pub identities: Identities,
     pub live: Arc<Live>,
+    pub watch: Arc<Watch>,
 }
 
 /// An upstream's state. It lasts for as long as the configuration has an upstream of that name.
@@ -86,8 +96,15 @@ pub(crate) struct Live {
     in_flight: AtomicU32,
 }
 
+impl Live {
+    /// What is shown of the upstream besides its engine's counts.
+    pub fn extras(&self) -> Extras {
+        Extras { cut_streams: self.cut_streams.load(Relaxed), journal_open_entries: None }
+    }
+}
+
 impl Upstream {
-    fn new(config: UpstreamConfig, before: Option<&Self>) -> Self {
+    fn new(config: UpstreamConfig, alerts: &Alerts, before: Option<&Self>) -> Self {
         let policy = config.base.policy.clone();
         let live = match before {
             Some(before) => {
@@ -100,11 +117,13 @@ impl Upstream {
                 in_flight: AtomicU32::new(0),
             }),
         };
+        let watch = before.map_or_else(|| Watch::start(&live), |before| before.watch.clone());
+        watch.monitor.set_alerts(Some(alerts.clone()));
         let identities = Identities {
             headers: config.identity_headers.clone(),
             hasher: before.map(|before| before.identities.hasher.clone()).unwrap_or_default(),
         };
-        Self { config, identities, live }
+        Self { config, identities, live, watch }
     }
 
     /// One of the `max_in_flight` places, if any is free.

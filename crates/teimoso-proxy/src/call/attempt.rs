@@ -12,6 +12,7 @@ use teimoso::internal::{
     clock,
     engine::{Permit, Safety, Verdict},
     http::{SMALL_ANSWER, judge, needs_body},
+    observe::Spans,
 };
 use tokio::time::{Instant, sleep_until, timeout_at};
 
@@ -33,10 +34,11 @@ pub(super) struct Tried {
 }
 
 /// What an attempt has done so far, which outlives its cancellation.
-struct Progress {
+struct Progress<'a> {
     /// Whether a connection has been given the request, with no proof yet that it sent nothing.
     handed_over: Cell<bool>,
     upload: Option<Rc<Upload>>,
+    spans: Option<&'a Spans>,
 }
 
 enum Failure {
@@ -46,11 +48,14 @@ enum Failure {
 }
 
 /// Makes the attempt. Gives `None`, having sent nothing, if this process can open no connection.
-pub(super) async fn attempt(job: &Job, permit: &Permit) -> Option<Tried> {
+pub(super) async fn attempt(job: &Job, permit: &Permit, spans: Option<&Spans>) -> Option<Tried> {
     let policy = &job.route().policy;
     let due = Instant::from_std(clock::instant(permit.deadline));
-    let progress =
-        Progress { handed_over: Cell::new(false), upload: job.body.is_long().then(Rc::default) };
+    let progress = Progress {
+        handed_over: Cell::new(false),
+        upload: job.body.is_long().then(Rc::default),
+        spans,
+    };
     let result = supervised(job, &progress, due).await;
     let uncounted = progress.upload.as_ref().map_or(Duration::ZERO, |upload| upload.uncounted());
 
@@ -74,7 +79,7 @@ pub(super) async fn attempt(job: &Job, permit: &Permit) -> Option<Tried> {
 }
 
 /// The exchange, until its time is up or there is nobody left to want it.
-async fn supervised(job: &Job, progress: &Progress, due: Instant) -> Result<Answer, Failure> {
+async fn supervised(job: &Job, progress: &Progress<'_>, due: Instant) -> Result<Answer, Failure> {
     let idle = job.route().policy.timeout.idle;
     let deadline = || progress.upload.as_ref().map_or(due, |upload| upload.deadline(due, idle));
     let mut exchange = pin!(exchange(job, progress));
@@ -99,7 +104,7 @@ async fn supervised(job: &Job, progress: &Progress, due: Instant) -> Result<Answ
     .await
 }
 
-fn blame(failure: Failure, progress: &Progress) -> (Problem, Verdict) {
+fn blame(failure: Failure, progress: &Progress<'_>) -> (Problem, Verdict) {
     use teimoso::Fault as Kind;
 
     let arrived = progress.handed_over.get();
@@ -133,7 +138,7 @@ fn blame(failure: Failure, progress: &Progress) -> (Problem, Verdict) {
     (fault.into(), verdict)
 }
 
-async fn exchange(job: &Job, progress: &Progress) -> Result<Answer, Fault> {
+async fn exchange(job: &Job, progress: &Progress<'_>) -> Result<Answer, Fault> {
     let (pool, timeout) = (&job.lane.pool, &job.route().policy.timeout);
     let mut open = pool.reuse(Instant::now());
     let mut first = true;
@@ -160,10 +165,11 @@ async fn exchange(job: &Job, progress: &Progress) -> Result<Answer, Fault> {
     Ok(Answer::from_parts(head, body.map_err(|error| Fault::reading(&error))?))
 }
 
-fn request(job: &Job, progress: &Progress, http2: bool) -> Result<Request<Outgoing>, Fault> {
+fn request(job: &Job, progress: &Progress<'_>, http2: bool) -> Result<Request<Outgoing>, Fault> {
     let unfit = || Fault::not_sent(Cause::Malformed, "the request cannot be sent");
     let body = job.body.take(progress.upload.clone()).ok_or_else(unfit)?;
     let mut headers = job.headers.clone();
+    progress.spans.inspect(|spans| spans.inject(&mut headers));
     let mut target = job.target.clone();
     if http2 {
         headers.remove(HOST);

@@ -3,6 +3,7 @@
 mod attempt;
 mod job;
 mod run;
+mod spans;
 
 use std::{rc::Rc, time::Duration};
 
@@ -19,6 +20,7 @@ use teimoso::{
 
 use crate::{Answer, problem::Problem, server::Caller};
 pub(crate) use job::Job;
+pub use spans::make_spans;
 
 /// How a call ended, before our headers are put on its answer.
 #[derive(Debug)]

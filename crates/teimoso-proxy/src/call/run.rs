@@ -16,7 +16,7 @@ use teimoso::{
 };
 use tokio::time::sleep_until;
 
-use super::{Ended, Job, attempt::attempt};
+use super::{Ended, Job, attempt::attempt, spans};
 use crate::{Answer, problem::Problem, state::Place};
 
 /// Makes the call. Every way out gives an answer and the call's summary.
@@ -28,6 +28,7 @@ pub(super) async fn run(job: &Job) -> Ended {
     let mut call = job.engine().begin(now, job.prepared.intent(policy, identity, &labels));
     let mut kept: Option<Result<Answer, Problem>> = None;
     let mut place = None;
+    let mut spans = spans::of(job);
 
     let summary = loop {
         call.set_replayable(job.body.is_kept());
@@ -56,12 +57,14 @@ pub(super) async fn run(job: &Job) -> Ended {
             call.answer_dropped();
         }
 
-        let tried = attempt(job, &permit).await;
+        spans.iter_mut().for_each(|spans| spans.begin(permit.attempt));
+        let tried = attempt(job, &permit, spans.as_deref()).await;
         now = clock::now();
         let Some(tried) = tried else {
             call.withdraw(now, permit, Stop::Overloaded);
             continue;
         };
+        spans.iter_mut().for_each(|spans| spans.end(&tried.verdict));
         call.extend(tried.uncounted);
         // A body that is too large to keep is still whole if no connection took it.
         call.set_replayable(job.body.can_send());

@@ -11,6 +11,7 @@ use super::{Config, Route, UpstreamConfig};
 #[derive(Debug, Serialize)]
 pub struct Effective<'a> {
     server: Server,
+    alerts: &'a teimoso::Alerts,
     #[serde(skip_serializing_if = "Option::is_none")]
     fleet: Option<&'a super::FleetConfig>,
     upstreams: BTreeMap<&'a str, Upstream<'a>>,
@@ -149,6 +150,7 @@ impl Config {
                 threads: server.threads.get(),
             },
             fleet: self.fleet.as_ref(),
+            alerts: &self.alerts,
             upstreams: self.upstreams.iter().map(|one| (&*one.name, Upstream::of(one))).collect(),
         }
     }

@@ -7,7 +7,7 @@ use std::{
 
 use serde::Deserialize;
 use teimoso::{
-    Preset,
+    Alerts, Preset,
     internal::policy::{ProfileChoice, Tables, tables::*, values::Value as Choice},
 };
 use teimoso_input::{Count, Flag, Size, Span};
@@ -20,6 +20,7 @@ use crate::transport::Protocol;
 pub(super) struct File {
     pub server: ServerTable,
     pub defaults: Tables,
+    pub alerts: Alerts,
     pub fleet: Option<super::fleet::FleetTable>,
     pub upstreams: BTreeMap<String, UpstreamTable>,
 }

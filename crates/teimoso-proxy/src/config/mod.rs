@@ -84,6 +84,7 @@ pub struct Config {
     pub(crate) server: ServerConfig,
     pub(crate) upstreams: Vec<UpstreamConfig>,
     pub(crate) fleet: Option<FleetConfig>,
+    pub(crate) alerts: teimoso::Alerts,
     pub(crate) from_flags: bool,
 }
 
@@ -115,6 +116,10 @@ impl Config {
         let server = ServerConfig::check(&file.server, &upstreams, source)?;
         let fleet =
             file.fleet.as_ref().map(|table| FleetConfig::check(table, source)).transpose()?;
-        Ok(Self { server, upstreams, fleet, from_flags: source.document.is_none() })
+        let alerts = file.alerts.clone();
+        alerts
+            .check()
+            .map_err(|error| source.error(&error.key().split('.').collect::<Vec<_>>(), &error))?;
+        Ok(Self { server, upstreams, alerts, fleet, from_flags: source.document.is_none() })
     }
 }

@@ -6,6 +6,6 @@ mod listener;
 mod worker;
 
 pub(crate) use connection::Caller;
-pub(crate) use guard::Access;
+pub(crate) use guard::{Access, is_web_page};
 pub(crate) use listener::{Entrance, accept, bind, hand_out};
 pub(crate) use worker::{Lane, View, Worker, Workers};

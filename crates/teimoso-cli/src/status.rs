@@ -1,0 +1,248 @@
+//! `teimoso status`.
+
+use std::{env, net::SocketAddr, time::Duration};
+
+use http::{Request, StatusCode, header::AUTHORIZATION};
+use serde::Deserialize;
+use teimoso::internal::observe::client;
+use teimoso_input::units;
+
+use crate::{
+    error::{Error, Result},
+    output,
+};
+
+const TOKEN: &str = "TEIMOSO_ADMIN_TOKEN";
+/// The failed calls that are listed for each upstream.
+const FAILURES: usize = 3;
+
+/// Show how a running gateway's upstreams are doing
+#[derive(Debug, clap::Args)]
+#[command(after_help = HELP)]
+pub struct Args {
+    /// The gateway's admin address: a port, a host and port, or a URL
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8788")]
+    admin: String,
+
+    /// Print all of /status, as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+const HELP: &str = "\
+Examples:
+  teimoso status
+  TEIMOSO_ADMIN_TOKEN=... teimoso status --admin gateway.internal:8788 --json
+
+The exit status is 0 if the gateway answered, whatever it said.";
+
+#[derive(Deserialize)]
+struct Status {
+    draining: bool,
+    upstreams: Vec<Upstream>,
+}
+
+#[derive(Deserialize)]
+struct Upstream {
+    name: String,
+    breaker: Breaker,
+    alerts: Vec<Alert>,
+    budget_left: Option<f64>,
+    last_minute: Period,
+    total: Period,
+    journal_open_entries: Option<u64>,
+    fleet: Option<Fleet>,
+    recent_failures: Vec<Failure>,
+}
+
+#[derive(Deserialize)]
+struct Breaker {
+    state: String,
+    mode: String,
+    open_seconds: Option<f64>,
+}
+
+#[derive(Deserialize)]
+struct Alert {
+    alert: String,
+    text: String,
+    age_seconds: f64,
+}
+
+#[derive(Deserialize)]
+struct Period {
+    calls: u64,
+    succeeded: u64,
+    refused: u64,
+    needed_retry: u64,
+    recovered: u64,
+    unknown_outcomes: u64,
+    latency_without_retries_ms: Option<f64>,
+}
+
+#[derive(Deserialize)]
+struct Fleet {
+    connected: bool,
+    members: u64,
+}
+
+#[derive(Deserialize)]
+struct Failure {
+    age_seconds: f64,
+    method: Option<String>,
+    path: Option<String>,
+    stop: Option<String>,
+    outcome: Option<String>,
+    attempts: Vec<Attempt>,
+}
+
+#[derive(Deserialize)]
+struct Attempt {
+    http_status: Option<u16>,
+    error: Option<String>,
+}
+
+pub fn run(args: Args) -> Result {
+    let body = fetch(&args.admin)?;
+    let status: Status = serde_json::from_slice(&body).map_err(|_| {
+        Error::failed("what answers at --admin is not a teimoso gateway's admin address")
+    })?;
+    match args.json {
+        true => output::print(String::from_utf8_lossy(&body).trim_end()),
+        false => output::print(view(&status)),
+    }
+}
+
+fn fetch(admin: &str) -> Result<Vec<u8>> {
+    let base = match units::address(admin) {
+        Ok(address) => format!("http://{}", reachable(address)),
+        Err(_) if admin.contains("://") => admin.trim_end_matches('/').to_owned(),
+        Err(_) => format!("http://{admin}"),
+    };
+    let mut request = Request::get(format!("{base}/status"));
+    let Some(host) = request.uri_ref().and_then(|uri| uri.authority()).map(|at| at.to_string())
+    else {
+        return Err(Error::usage("--admin is not an address; write one such as 127.0.0.1:8788"));
+    };
+    let host = host.rsplit('@').next().unwrap_or_default();
+    if let Ok(token) = env::var(TOKEN) {
+        request = request.header(AUTHORIZATION, format!("Bearer {}", token.trim()));
+    }
+    let request =
+        request.body(&[][..]).map_err(|_| Error::usage(format!("{TOKEN} is not a token")))?;
+    let answer = client::send(request, Duration::from_secs(10)).map_err(|fault| {
+        Error::failed(format!("no answer from {host} ({fault}); is a gateway's --admin there?"))
+    })?;
+    match answer.status() {
+        StatusCode::OK => Ok(answer.into_body()),
+        StatusCode::UNAUTHORIZED => {
+            Err(Error::failed(format!("{host} wants its server.admin_token; put it in {TOKEN}")))
+        }
+        status => Err(Error::failed(format!("{host} answered {status}; is it the admin address?"))),
+    }
+}
+
+/// What listens on every address is asked on loopback.
+fn reachable(address: SocketAddr) -> SocketAddr {
+    if address.ip().is_unspecified() { ([127, 0, 0, 1], address.port()).into() } else { address }
+}
+
+fn view(status: &Status) -> String {
+    let titles = [
+        "UPSTREAM",
+        "BREAKER",
+        "CALLS/MIN",
+        "SUCCEEDED",
+        "NEEDED RETRY",
+        "RECOVERED",
+        "LATENCY",
+        "BUDGET",
+    ];
+    let rows: Vec<_> =
+        [titles.map(str::to_owned)].into_iter().chain(status.upstreams.iter().map(row)).collect();
+    let width = |column: usize| rows.iter().map(|row| row[column].len()).max().unwrap_or(0);
+    let line = |row: &[String; 8]| {
+        let cells = row.iter().enumerate().map(|(column, cell)| match column {
+            0 | 1 => format!("{cell:<0$}", width(column)),
+            _ => format!("{cell:>0$}", width(column)),
+        });
+        cells.collect::<Vec<_>>().join("  ")
+    };
+    let mut lines: Vec<_> = rows.iter().map(line).collect();
+    for upstream in &status.upstreams {
+        let notes = notes(upstream);
+        if !notes.is_empty() {
+            lines.extend([String::new(), upstream.name.clone()]);
+            lines.extend(notes.iter().map(|note| format!("  {note}")));
+        }
+    }
+    if status.draining {
+        lines.extend([String::new(), "The gateway is shutting down.".to_owned()]);
+    }
+    // Paths are callers' text.
+    let safe = |line: &String| line.replace(char::is_control, "\u{fffd}");
+    lines.iter().map(safe).collect::<Vec<_>>().join("\n")
+}
+
+fn row(upstream: &Upstream) -> [String; 8] {
+    let Upstream { breaker, last_minute: minute, .. } = upstream;
+    let forced = if breaker.mode == "auto" { "" } else { "forced " };
+    let since = breaker.open_seconds.map(|seconds| format!(" for {}", span(seconds)));
+    let percent = |part: u64, whole: u64| match part.saturating_mul(1000).checked_div(whole) {
+        Some(thousandths) => format!("{:.1}%", thousandths as f64 / 10.0),
+        None => "-".to_owned(),
+    };
+    [
+        upstream.name.clone(),
+        format!("{forced}{}{}", breaker.state.replace('_', "-"), since.unwrap_or_default()),
+        minute.calls.to_string(),
+        percent(minute.succeeded, minute.calls),
+        percent(minute.needed_retry, minute.calls.saturating_sub(minute.refused)),
+        percent(minute.recovered, minute.needed_retry),
+        minute.latency_without_retries_ms.map_or("-".to_owned(), |ms| format!("{ms:.1}ms")),
+        upstream.budget_left.map_or("off".to_owned(), |left| format!("{:.0}%", left * 100.0)),
+    ]
+}
+
+fn notes(upstream: &Upstream) -> Vec<String> {
+    let alert = |Alert { alert, text, age_seconds }: &Alert| {
+        format!("ALERT {alert}, for {}: {text}", span(*age_seconds))
+    };
+    let mut notes: Vec<_> = upstream.alerts.iter().map(alert).collect();
+    notes.extend(upstream.fleet.as_ref().map(|fleet| match fleet.connected {
+        true => format!("fleet of {}", fleet.members),
+        false => "fleet lost: acting alone".to_owned(),
+    }));
+    match (upstream.journal_open_entries, upstream.total.unknown_outcomes) {
+        (Some(0), _) | (None, 0) => {}
+        (Some(open), _) => notes.push(format!("open in the journal: {open}")),
+        (None, unknown) => notes.push(format!("unknown outcomes since the start: {unknown}")),
+    }
+    notes.extend(upstream.recent_failures.iter().take(FAILURES).map(failure));
+    notes
+}
+
+fn failure(call: &Failure) -> String {
+    let result = |attempt: &Attempt| {
+        attempt.http_status.map(|status| status.to_string()).or(attempt.error.clone())
+    };
+    let results: Vec<_> = call.attempts.iter().filter_map(result).collect();
+    let [method, path] = [&call.method, &call.path].map(|text| text.as_deref().unwrap_or_default());
+    let tag = |name, value: &Option<String>| {
+        value.as_ref().map_or(String::new(), |value| format!("; {name} {value}"))
+    };
+    let (stop, outcome) = (tag("stop", &call.stop), tag("outcome", &call.outcome));
+    format!(
+        "{} ago: {method} {path}: {}{stop}{outcome}",
+        span(call.age_seconds),
+        results.join(", ")
+    )
+}
+
+fn span(seconds: f64) -> String {
+    match seconds as u64 {
+        whole @ ..60 => format!("{whole}s"),
+        whole @ ..3600 => format!("{}m{:02}s", whole / 60, whole % 60),
+        whole => format!("{}h{:02}m", whole / 3600, whole / 60 % 60),
+    }
+}

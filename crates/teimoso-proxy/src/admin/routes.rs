@@ -1,0 +1,160 @@
+//! What each admin request gets.
+
+use bytes::Bytes;
+use http::{
+    HeaderValue, Method, Request, Response, StatusCode,
+    header::{
+        ALLOW, CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, WWW_AUTHENTICATE,
+        X_CONTENT_TYPE_OPTIONS,
+    },
+};
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::body::Incoming;
+use serde::{Deserialize, Serialize};
+use teimoso::{
+    BreakerMode,
+    internal::{clock, observe::exposition},
+};
+use teimoso_input::choose;
+
+use super::{
+    PATIENCE,
+    guard::{self, Denied},
+    status,
+};
+use crate::state::{Shared, Snapshot};
+
+type Answer = Response<Full<Bytes>>;
+
+const MAX_BODY: usize = 1024;
+const TEXT: &str = "text/plain; charset=utf-8";
+
+const ASSETS: [(&str, &str, &str); 5] = [
+    ("/", "text/html; charset=utf-8", include_str!("dashboard/index.html")),
+    ("/style.css", "text/css; charset=utf-8", include_str!("dashboard/style.css")),
+    ("/page.js", "text/javascript; charset=utf-8", include_str!("dashboard/page.js")),
+    ("/charts.js", "text/javascript; charset=utf-8", include_str!("dashboard/charts.js")),
+    ("/icon.svg", "image/svg+xml", include_str!("dashboard/icon.svg")),
+];
+
+/// The page loads nothing from elsewhere, cannot be framed, and cannot turn text into markup.
+const POLICY: &str = "default-src 'self'; base-uri 'none'; form-action 'self'; \
+                      frame-ancestors 'none'; require-trusted-types-for 'script'";
+
+pub(super) async fn answer(request: Request<Incoming>, shared: &Shared) -> Answer {
+    let mut answer = route(request, shared).await;
+    let always = [
+        (CACHE_CONTROL, "no-store"),
+        (X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (CONTENT_SECURITY_POLICY, POLICY),
+    ];
+    answer
+        .headers_mut()
+        .extend(always.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    answer
+}
+
+async fn route(request: Request<Incoming>, shared: &Shared) -> Answer {
+    let (mut head, body) = request.into_parts();
+    let state = shared.snapshot.load_full();
+    let token = state.server.admin_token.as_ref().map(|token| token.0.as_str());
+    if let Err(denied) = guard::admit(&mut head, token) {
+        return deny(denied);
+    }
+    let path = head.uri.path();
+    let breaker = path.strip_prefix("/upstreams/").and_then(|rest| rest.strip_suffix("/breaker"));
+    match (breaker, head.method) {
+        (Some(name), Method::POST) => force(&state, name, body).await,
+        (Some(_), _) => wrong_method("POST"),
+        (None, Method::GET | Method::HEAD) => read(path, head.uri.query(), shared, &state),
+        (None, _) => wrong_method("GET, HEAD"),
+    }
+}
+
+fn read(path: &str, query: Option<&str>, shared: &Shared, state: &Snapshot) -> Answer {
+    match path {
+        "/healthz" if shared.is_draining() => error(StatusCode::SERVICE_UNAVAILABLE, "draining"),
+        "/healthz" => ok(TEXT, "ok\n"),
+        "/status" => {
+            let minutes = query.and_then(|query| query.strip_prefix("charts=")?.parse().ok());
+            json(&status::Status::of(state, shared.is_draining(), minutes))
+        }
+        "/metrics" => {
+            let all = state.upstreams.iter().map(|one| (&*one.config.name, one.watch.snapshot()));
+            ok("text/plain; version=0.0.4; charset=utf-8", exposition(all))
+        }
+        _ => match ASSETS.iter().find(|asset| asset.0 == path) {
+            Some(&(_, kind, text)) => ok(kind, text),
+            None => error(StatusCode::NOT_FOUND, "not found; try /, /status, /metrics or /healthz"),
+        },
+    }
+}
+
+async fn force(state: &Snapshot, name: &str, body: Incoming) -> Answer {
+    let Some(upstream) = state.upstream(name) else {
+        let names: Vec<_> = state.upstreams.iter().map(|one| &*one.config.name).collect();
+        let why = format!("no upstream has that name; write one of {}", names.join(", "));
+        return error(StatusCode::NOT_FOUND, &why);
+    };
+    match wanted_mode(body).await {
+        Ok(mode) => {
+            tracing::warn!(event = "breaker_forced", service = name, state = mode.as_str());
+            upstream.live.engine.set_breaker_mode(clock::now(), mode);
+            json(&status::Breaker::of(&upstream.watch.snapshot()))
+        }
+        Err(why) => error(StatusCode::BAD_REQUEST, &why),
+    }
+}
+
+async fn wanted_mode(body: Incoming) -> Result<BreakerMode, String> {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Wanted {
+        state: String,
+    }
+    let usage = || r#"send {"state": "open"}, with "open", "closed" or "auto""#.to_owned();
+    let body = tokio::time::timeout(PATIENCE, Limited::new(body, MAX_BODY).collect()).await;
+    let body = body.ok().and_then(Result::ok).ok_or_else(usage)?.to_bytes();
+    let text = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body);
+    let wanted: Wanted = serde_json::from_slice(text).map_err(|_| usage())?;
+    let modes: Vec<_> = BreakerMode::ALL.iter().map(|&mode| (mode.as_str(), mode)).collect();
+    choose(&wanted.state, &modes)
+}
+
+fn deny(denied: Denied) -> Answer {
+    if let Denied::WebPage = denied {
+        let why = "this looks like another site's request; use localhost or an address as the host";
+        return error(StatusCode::FORBIDDEN, why);
+    }
+    let why = "send server.admin_token as a bearer token, or as the password of any user";
+    let mut answer = error(StatusCode::UNAUTHORIZED, why);
+    for scheme in [r#"Basic realm="teimoso""#, "Bearer"] {
+        answer.headers_mut().append(WWW_AUTHENTICATE, HeaderValue::from_static(scheme));
+    }
+    answer
+}
+
+fn wrong_method(allowed: &'static str) -> Answer {
+    let mut answer = error(StatusCode::METHOD_NOT_ALLOWED, &format!("this path takes {allowed}"));
+    answer.headers_mut().insert(ALLOW, HeaderValue::from_static(allowed));
+    answer
+}
+
+fn json(value: &impl Serialize) -> Answer {
+    match serde_json::to_string(value) {
+        Ok(text) => ok("application/json", text + "\n"),
+        Err(cause) => error(StatusCode::INTERNAL_SERVER_ERROR, &cause.to_string()),
+    }
+}
+
+fn ok(kind: &'static str, body: impl Into<Bytes>) -> Answer {
+    let mut answer = Response::new(Full::new(body.into()));
+    answer.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(kind));
+    answer
+}
+
+fn error(status: StatusCode, why: &str) -> Answer {
+    let mut answer = ok(TEXT, format!("{why}\n"));
+    *answer.status_mut() = status;
+    answer
+}

@@ -1,0 +1,135 @@
+//! `/status`, from which the dashboard and `teimoso status` are drawn.
+
+use std::time::Duration;
+
+use serde::Serialize;
+use teimoso::{
+    Snapshot,
+    internal::observe::{Extras, lock},
+};
+
+use super::{
+    history::{MINUTES, Period, seconds_since},
+    trail::{Aged, Change, FailedCall},
+};
+use crate::state;
+
+#[derive(Debug, Serialize)]
+pub(super) struct Status<'a> {
+    version: &'static str,
+    draining: bool,
+    upstreams: Vec<Upstream<'a>>,
+}
+
+#[derive(Debug, Serialize)]
+struct Upstream<'a> {
+    name: &'a str,
+    url: String,
+    breaker: Breaker,
+    alerts: Vec<Aged<Firing>>,
+    budget_left: Option<f64>,
+    in_flight: u64,
+    held: usize,
+    last_minute: Period,
+    total: Period,
+    baseline_ms: Option<f64>,
+    #[serde(flatten)]
+    extras: Extras,
+    fleet: Option<Fleet>,
+    recent_failures: Vec<Aged<FailedCall>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    charts: Option<Charts>,
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct Breaker {
+    state: &'static str,
+    mode: &'static str,
+    consecutive_failures: u32,
+    /// How long this opening has lasted.
+    open_seconds: Option<f64>,
+    opens: u64,
+    open_seconds_total: f64,
+}
+
+#[derive(Debug, Serialize)]
+struct Firing {
+    alert: &'static str,
+    text: String,
+}
+
+#[derive(Debug, Serialize)]
+struct Fleet {
+    connected: bool,
+    members: u64,
+    rate_share: f64,
+    losses: u64,
+}
+
+/// For the dashboard alone.
+#[derive(Debug, Serialize)]
+struct Charts {
+    bars: Vec<Period>,
+    timeline: Vec<Aged<Change>>,
+}
+
+impl<'a> Status<'a> {
+    /// With `minutes`, it also has charts that go back that far.
+    pub fn of(state: &'a state::Snapshot, draining: bool, minutes: Option<u8>) -> Self {
+        let minutes = minutes.map(|minutes| usize::from(minutes).clamp(1, MINUTES));
+        let upstreams = state.upstreams.iter().map(|one| Upstream::of(one, minutes)).collect();
+        Self { version: env!("CARGO_PKG_VERSION"), draining, upstreams }
+    }
+}
+
+impl<'a> Upstream<'a> {
+    fn of(upstream: &'a state::Upstream, minutes: Option<usize>) -> Self {
+        let watch = &upstream.watch;
+        let alerts = watch.monitor.firing();
+        let baseline_ms = watch.monitor.baseline().map(|usual| usual.as_micros() as f64 / 1e3);
+        let history = lock(&watch.history);
+        let now = watch.snapshot();
+        let alerts = alerts.into_iter().map(|(alert, since)| {
+            let firing = Firing { alert: alert.kind().as_str(), text: alert.detail().to_owned() };
+            Aged::new(firing, since, now.at)
+        });
+        Self {
+            name: &upstream.config.name,
+            url: upstream.config.url.to_string(),
+            breaker: Breaker::of(&now),
+            alerts: alerts.collect(),
+            budget_left: now.budget_left(),
+            in_flight: now.status.in_flight,
+            held: now.status.held,
+            last_minute: history.last_minute(&now),
+            total: history.total(&now),
+            baseline_ms,
+            extras: now.extras.clone(),
+            fleet: now.status.fleet.map(|fleet| Fleet {
+                connected: fleet.connected,
+                members: fleet.members,
+                rate_share: fleet.rate_share,
+                losses: fleet.losses,
+            }),
+            recent_failures: watch.trail.failures(now.at),
+            charts: minutes.map(|minutes| Charts {
+                bars: history.bars(minutes),
+                timeline: watch.trail.changes(now.at - Duration::from_mins(minutes as u64), now.at),
+            }),
+        }
+    }
+}
+
+impl Breaker {
+    pub fn of(now: &Snapshot) -> Self {
+        let breaker = now.status.breaker;
+        Self {
+            state: breaker.state.as_str(),
+            mode: breaker.mode.as_str(),
+            consecutive_failures: breaker.streak,
+            open_seconds: breaker.opened_at.map(|at| seconds_since(at, now.at)),
+            opens: breaker.opens,
+            open_seconds_total: breaker.open_total.as_millis() as f64 / 1e3,
+        }
+    }
+}
