@@ -70,7 +70,7 @@ async fn take_in(shared: Arc<Shared>, connection: u64, request: http::Request<In
 
     // What goes to a real upstream cannot be read to its end first: it would have to be kept.
     let forwards = shared.upstream.is_some();
-    let mut request = describe(&head, connection, forwards);
+    let mut request = Request::new(&head, connection);
     let mut start = Vec::new();
     let mut whole = true;
     while !(forwards && request.body.len >= KEPT_BODY as u64)
@@ -85,6 +85,9 @@ async fn take_in(shared: Arc<Shared>, connection: u64, request: http::Request<In
 
     let (plan, ticket) = shared.change(|state| {
         state.count(&mut request, arrived);
+        if forwards {
+            request.hide_credentials();
+        }
         let ticket = Ticket { number: request.number, books: state.books.opened };
         let plan = whole.then(|| state.plan(&mut request, forwards));
         state.log(request);
@@ -133,26 +136,6 @@ async fn carry_out(planned: Planned) -> Result<Response<Body>, Abort> {
         response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
     }
     Ok(response)
-}
-
-/// Real credentials pass through a mock that forwards, and anyone who reaches it can read its log.
-fn describe(head: &Parts, connection: u64, hide_credentials: bool) -> Request {
-    let is_credential = |name: &str| {
-        let words =
-            ["auth", "cookie", "key", "token", "secret", "session", "signature", "password"];
-        words.iter().any(|word| name.contains(word)) && !name.contains("idempoten")
-    };
-    let size = head.headers.iter().map(|(name, value)| name.as_str().len() + value.len() + 2);
-    let mut headers = Vec::with_capacity(size.sum());
-    for (name, value) in &head.headers {
-        let hidden = hide_credentials && is_credential(name.as_str());
-        let value = if hidden { b"(hidden)" } else { value.as_bytes() };
-        [name.as_ref(), b":".as_slice(), value, b"\n"]
-            .iter()
-            .for_each(|part| headers.extend(*part));
-    }
-    let (method, target) = (head.method.to_string(), head.uri.to_string());
-    Request { connection, method, target, headers, ..Request::default() }
 }
 
 fn note_real_answer(state: &mut State, ticket: Ticket, response: &Response<Body>) {

@@ -49,6 +49,10 @@ mod state;
 mod step;
 mod upstream;
 
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/mock.md")]
+struct Manual;
+
 pub use config::{Config, Route};
 pub use error::Error;
 pub use latency::Latency;

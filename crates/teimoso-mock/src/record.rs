@@ -5,6 +5,7 @@ use std::{
     time::Duration,
 };
 
+use http::request::Parts;
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -60,7 +61,30 @@ impl Payload {
     }
 }
 
+fn lines<'a>(headers: impl Iterator<Item = (&'a str, &'a [u8])>) -> Vec<u8> {
+    let parts = headers.flat_map(|(name, value)| [name.as_bytes(), b":", value, b"\n"]);
+    parts.collect::<Vec<_>>().concat()
+}
+
 impl Request {
+    pub(crate) fn new(head: &Parts, connection: u64) -> Self {
+        let headers =
+            lines(head.headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes())));
+        let (method, target) = (head.method.to_string(), head.uri.to_string());
+        Self { connection, method, target, headers, ..Self::default() }
+    }
+
+    /// Real credentials pass through a mock that forwards, and whoever reaches it can read its log.
+    pub(crate) fn hide_credentials(&mut self) {
+        let words =
+            ["auth", "cookie", "key", "token", "secret", "session", "signature", "password"];
+        self.headers = lines(self.headers().map(|(name, value)| {
+            let is_key = self.key().is_some_and(|key| key.as_bytes() == value);
+            let hidden = !is_key && words.iter().any(|word| name.contains(word));
+            (name, if hidden { b"(hidden)" } else { value })
+        }));
+    }
+
     /// Its place in the order of arrival, from 1.
     pub fn number(&self) -> u64 {
         self.number

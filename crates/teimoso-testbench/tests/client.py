@@ -33,6 +33,8 @@ def asked_wait(headers):
         return None if flaw == "ignores_seconds" else int(value)
     if not value or flaw == "ignores_date":
         return None
+    if flaw == "chokes_on_date":
+        return int(value)
     return (int(value[-6:-4]) - int(headers["date"][-6:-4])) % 60
 
 

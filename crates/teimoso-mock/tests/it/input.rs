@@ -64,6 +64,15 @@ fn a_bad_file_names_its_line_and_the_cause() {
 }
 
 #[test]
+fn the_manuals_files_are_valid() {
+    let manual = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/mock.md");
+    let manual = std::fs::read_to_string(manual).unwrap();
+    let blocks = manual.split("```toml").skip(1).map(|rest| rest.split_once("```").unwrap().0);
+    let configs: Vec<_> = blocks.map(|block| Config::from_toml(block).unwrap()).collect();
+    assert!(!configs.is_empty());
+}
+
+#[test]
 fn a_builders_values_are_checked_at_the_start() {
     let config = Config::default;
     for bad in [config().failures(f64::NAN, Script::default()), config().rate_limit(0.0, 1)] {

@@ -160,11 +160,14 @@ async fn honours(bench: &Bench<'_>, option: &str, asked: &str) -> Judged {
         return Ok((Fail, format!("was still waiting {} after {asked}", time(trial.lasted))));
     }
     let Some((wait, trial)) = soonest(&trials) else {
-        return Ok(if own.retries() {
-            // Giving up is safe, but a client that cannot read the header does the same.
-            (Skipped, format!("it gave up on {asked}, though it retries without the header"))
-        } else {
-            no_retry(bench)
+        if !own.retries() {
+            return Ok(no_retry(bench));
+        }
+        // Giving up is right if the wait is over its cap, but then it would give up on this too.
+        let longer = format!("retry-after={}", ASKED.as_secs() + 1);
+        return Ok(match soonest(&ask_to_wait(bench, &longer, PATIENCE).await?) {
+            Some(_) => (Fail, format!("gave up on {asked}, but not on as long a wait in seconds")),
+            None => (Skipped, format!("it gave up on {asked}, which may be over its cap")),
         });
     };
     let seen = format!("came back {} after {} with {asked}", time(wait), met(trial));

@@ -52,5 +52,7 @@ pub async fn run(
     patience: Duration,
 ) -> Result<Vec<Finding>, String> {
     let bench = Bench::open(program, patience).await?;
-    try_join_all(checks.iter().map(|check| check.run(&bench))).await
+    // The later checks are those that can last a minute, so they start first.
+    let findings = try_join_all(checks.iter().rev().map(|check| check.run(&bench))).await?;
+    Ok(findings.into_iter().rev().collect())
 }

@@ -25,7 +25,7 @@ fn with(findings: &[Finding], verdict: Verdict) -> Vec<&str> {
 /// Audits side by side, since each mostly waits.
 #[tokio::test]
 async fn a_good_client_passes_every_check_and_each_flaw_fails_its_own_alone() {
-    let cases: [(&str, &str, &[&str], Option<usize>); 13] = [
+    let cases: [(&str, &str, &[&str], Option<usize>); 14] = [
         ("POST", "none", &[], Some(0)),
         ("GET", "none", &[], Some(2)),
         ("POST", "declines_unkeyed", &[], Some(6)),
@@ -36,6 +36,7 @@ async fn a_good_client_passes_every_check_and_each_flaw_fails_its_own_alone() {
         ("GET", "no_jitter", &["jitters"], None),
         ("GET", "ignores_seconds", &["honours_retry_after_seconds"], None),
         ("GET", "ignores_date", &["honours_retry_after_date"], None),
+        ("GET", "chokes_on_date", &["honours_retry_after_date"], None),
         ("GET", "shrugs_off_a_day", &["survives_long_retry_after"], None),
         ("POST", "resends_unkeyed", &["writes_once"], None),
         ("POST", "new_key", &["keeps_key"], None),
@@ -87,4 +88,19 @@ async fn a_command_that_does_not_make_one_call_is_an_error() {
     assert!(error.contains("never called") && error.contains("| no such module"), "{error}");
     let error = audit_shell("curl -s {url}/a {url}/b", Check::GivesUp).await.unwrap_err();
     assert!(error.contains("makes one call"), "{error}");
+}
+
+#[tokio::test]
+async fn the_manuals_python_and_node_clients_retry() {
+    let root = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
+    assert!(Command::new(format!("{root}/scripts/setup")).status().unwrap().success());
+    let run = [
+        "target/tools/venv/bin/python crates/teimoso-testbench/clients/with_requests.py",
+        "NODE_PATH=target/tools/node_modules node crates/teimoso-testbench/clients/with_axios.cjs",
+    ];
+    for client in run {
+        let script = format!("cd '{root}' && {client} GET");
+        let findings = audit_shell(&script, Check::RetriesTransient).await.unwrap();
+        assert_eq!(findings[0].result, Verdict::Pass, "{client}: {findings:?}");
+    }
 }

@@ -216,6 +216,16 @@ fn a_wrong_scenario_is_refused_with_its_line_and_the_cause() {
     }
 }
 
+#[tokio::test]
+async fn the_manuals_scenarios_are_valid_and_its_chain_passes() {
+    let manual = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/scenarios.md");
+    let manual = std::fs::read_to_string(manual).unwrap();
+    let blocks = manual.split("```toml").skip(1).map(|rest| rest.split_once("```").unwrap().0);
+    let [command, chain] = blocks.collect::<Vec<_>>().try_into().unwrap();
+    load(command).unwrap();
+    assert_passes(chain).await;
+}
+
 #[test]
 fn a_folder_without_scenarios_is_refused() {
     let folder = tempfile::tempdir().unwrap();
