@@ -112,7 +112,7 @@ pub fn curl(args: &[&str]) -> Command {
     let mut curl = Command::new("curl");
     let summary = "%{http_code} %header{teimoso-attempts} %header{teimoso-stop}\n";
     curl.args(["-s", "--noproxy", "*", "-m", "30", "-o", "/dev/null", "-w", summary]).args(args);
-    curl.stdout(Stdio::piped());
+    curl.stdout(Stdio::piped()).stderr(Stdio::null());
     curl
 }
 

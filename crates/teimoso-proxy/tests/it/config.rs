@@ -148,3 +148,12 @@ fn flags_give_one_upstream_at_the_root_and_errors_name_the_flag() {
         assert!(error.starts_with(flag), "{error}");
     }
 }
+
+#[test]
+fn the_manuals_files_are_valid_and_its_defaults_are_the_real_ones() {
+    let page = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/configuration.md");
+    let page = std::fs::read_to_string(page).unwrap();
+    let files = page.split("```toml\n").skip(1).map(|rest| rest.split("```").next().unwrap());
+    let files: Vec<_> = files.map(effective).collect();
+    assert!(files.contains(&effective("upstreams.api.url = 'https://api.example.com'")));
+}
