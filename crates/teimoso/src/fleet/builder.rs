@@ -96,8 +96,8 @@ impl FleetBuilder {
         self
     }
 
-    /// Checks the settings and starts the fleet's thread. It does not wait for the server, and one
-    /// that is down is no error.
+    /// Checks the settings and starts the fleet's thread. That connects once the fleet has an
+    /// upstream, so a server that is down is no error.
     ///
     /// With TLS, it makes ring the process's default rustls provider, unless there is one already.
     pub fn start(self) -> Result<Fleet, FleetError> {

@@ -51,15 +51,14 @@ impl Courier {
 
     pub fn run(mut self, newcomers: &Receiver<Weak<dyn Host>>) {
         let mut rng = fastrand::Rng::with_seed(self.driver);
+        let Ok(first) = newcomers.recv() else { return };
+        self.take_in(first);
         let mut due = clock::now();
         loop {
             match newcomers.recv_timeout(due - clock::now()) {
-                Err(RecvTimeoutError::Disconnected) => return,
-                Ok(host) => self.hosts.extend(
-                    host.upgrade()
-                        .map(|alive| (host, Keys::new(&self.fleet, alive.engine().name()))),
-                ),
+                Ok(host) => self.take_in(host),
                 Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => return,
             }
             if clock::now() < due {
                 continue;
@@ -72,6 +71,12 @@ impl Courier {
                     clock::now() + Duration::from_millis(rng.u64(250..750))
                 }
             };
+        }
+    }
+
+    fn take_in(&mut self, host: Weak<dyn Host>) {
+        if let Some(alive) = host.upgrade() {
+            self.hosts.push((host, Keys::new(&self.fleet, alive.engine().name())));
         }
     }
 
