@@ -6,6 +6,7 @@ mod completions;
 mod demo;
 mod error;
 mod interrupt;
+mod journal;
 mod logs;
 mod mock;
 mod otlp;
@@ -47,6 +48,7 @@ enum Command {
     Proxy(proxy::Args),
     Check(check::Args),
     Status(status::Args),
+    Journal(journal::Args),
     Mock(mock::Args),
     Test(test::Args),
     Audit(audit::Args),
@@ -69,6 +71,7 @@ fn main() -> ExitCode {
         Command::Proxy(args) => proxy::run(args),
         Command::Check(args) => check::run(args),
         Command::Status(args) => status::run(args),
+        Command::Journal(args) => journal::run(args),
         Command::Mock(args) => mock::run(args),
         Command::Simulate(args) => simulate::run(args),
         Command::Test(args) => test::run(args),

@@ -43,6 +43,10 @@ pub struct Args {
     /// Who makes idempotency keys: caller, generate, or unsupported [default: caller]
     #[arg(long, value_name = "MODE", conflicts_with = "config")]
     keys: Option<String>,
+
+    /// Record each write in this file before it is sent, so that none with an unknown outcome is lost
+    #[arg(long, value_name = "FILE", conflicts_with = "config")]
+    journal: Option<String>,
 }
 
 const HELP: &str = "\
@@ -66,6 +70,7 @@ impl Args {
                 preset: self.preset.clone(),
                 profile: self.profile.clone(),
                 keys: self.keys.clone(),
+                journal: self.journal.clone(),
             }),
         }
     }

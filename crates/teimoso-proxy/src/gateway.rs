@@ -29,6 +29,12 @@ impl From<teimoso::FleetError> for StartError {
     }
 }
 
+impl From<teimoso::JournalError> for StartError {
+    fn from(error: teimoso::JournalError) -> Self {
+        Self(error.to_string())
+    }
+}
+
 /// Calls are served on threads of its own; connections are accepted, and the admin address served,
 /// on the runtime that started it. Dropping it stops everything at once.
 #[derive(Debug)]
@@ -111,13 +117,14 @@ impl Gateway {
             true => ["--listen", "--admin, or turn it off with --admin off"],
             false => ["server.listen", "server.admin, or set that to \"off\""],
         };
+        let journal = config.journal.as_ref().map(|journal| journal.open(None)).transpose()?;
         let main = Bound::to(server.listen, listen)?;
         let admin = server.admin.map(|address| Bound::to(address, admin)).transpose()?;
         let own = bind_own(&config, &BTreeMap::new())?;
         let threads = server.threads;
         let fleet = Membership::default().next(config.fleet.as_ref())?;
 
-        let shared = Arc::new(Shared::new(config));
+        let shared = Arc::new(Shared::new(config, journal));
         let workers = Workers::start(threads, &shared).await.map_err(|error| {
             StartError(format!("cannot start {threads} threads: {error}; lower server.threads"))
         })?;
@@ -152,8 +159,10 @@ impl Gateway {
             return Err(StartError(why));
         }
         let own = bind_own(&config, &self.own)?;
+        let in_use = self.shared.snapshot.load().journal.clone();
+        let journal = config.journal.as_ref().map(|new| new.open(in_use.as_ref())).transpose()?;
         let fleet = self.fleet.next(config.fleet.as_ref())?;
-        self.shared.reload(config);
+        self.shared.reload(config, journal);
         self.fleet = fleet;
         self.apply(own);
         tracing::info!(event = "config_reloaded");
@@ -197,6 +206,10 @@ impl Gateway {
         }
         let within = self.shared.snapshot.load().server.drain;
         let cut = self.workers.drain(within, hurry).await;
+        if let Some(journal) = self.shared.snapshot.load_full().journal.clone() {
+            // It logs its own failures.
+            let _ = tokio::task::spawn_blocking(move || journal.flush()).await;
+        }
         tracing::info!(event = "stopped", cut);
         cut
     }

@@ -8,6 +8,7 @@
 
 mod admin;
 mod body;
+mod cache;
 mod call;
 mod config;
 mod fleet;
@@ -20,7 +21,7 @@ mod state;
 mod transport;
 
 pub use call::make_spans;
-pub use config::{Config, ConfigError, Effective, Flags};
+pub use config::{Config, ConfigError, Effective, Flags, journal_of};
 pub use gateway::{Gateway, StartError};
 
 /// What a caller gets.

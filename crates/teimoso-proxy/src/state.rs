@@ -5,15 +5,16 @@ use std::sync::{
     atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed},
 };
 
-use arc_swap::ArcSwap;
+use arc_swap::{ArcSwap, ArcSwapOption};
 use teimoso::{
-    Alerts,
+    Alerts, Journal,
     internal::{engine::Engine, http::Identities, observe::Extras},
 };
 
 use crate::{
     admin::Watch,
     body::ReplayLimits,
+    cache::Cache,
     config::{Config, ServerConfig, UpstreamConfig},
 };
 
@@ -24,16 +25,16 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
-    pub fn new(config: Config) -> Self {
+    pub fn new(config: Config, journal: Option<Journal>) -> Self {
         Self {
-            snapshot: ArcSwap::from_pointee(Snapshot::new(config, None)),
+            snapshot: ArcSwap::from_pointee(Snapshot::new(config, journal, None)),
             draining: false.into(),
         }
     }
 
-    pub fn reload(&self, config: Config) {
+    pub fn reload(&self, config: Config, journal: Option<Journal>) {
         let before = self.snapshot.load_full();
-        let after = Arc::new(Snapshot::new(config, Some(&before)));
+        let after = Arc::new(Snapshot::new(config, journal, Some(&before)));
         let gone = before.upstreams.iter().filter(|old| after.upstream(&old.config.name).is_none());
         gone.for_each(|gone| gone.watch.monitor.set_alerts(None));
         self.snapshot.store(after);
@@ -53,16 +54,17 @@ impl Shared {
 pub(crate) struct Snapshot {
     pub server: ServerConfig,
     pub replay: ReplayLimits,
+    pub journal: Option<Journal>,
     /// In the order of their names.
     pub upstreams: Vec<Arc<Upstream>>,
 }
 
 impl Snapshot {
-    fn new(config: Config, before: Option<&Self>) -> Self {
+    fn new(config: Config, journal: Option<Journal>, before: Option<&Self>) -> Self {
         let alerts = &config.alerts;
         let upstream = |config: UpstreamConfig| {
             let before = before.and_then(|before| before.upstream(&config.name));
-            Arc::new(Upstream::new(config, alerts, before))
+            Arc::new(Upstream::new(config, alerts, journal.clone(), before))
         };
         Self {
             replay: ReplayLimits {
@@ -72,6 +74,7 @@ impl Snapshot {
             },
             upstreams: config.upstreams.into_iter().map(upstream).collect(),
             server: config.server,
+            journal,
         }
     }
 
@@ -86,6 +89,9 @@ pub(crate) struct Upstream {
     pub identities: Identities,
     pub live: Arc<Live>,
     pub watch: Arc<Watch>,
+    pub journal: Option<Journal>,
+    /// None unless some route has a use for one.
+    pub cache: Option<Arc<Cache>>,
 }
 
 /// An upstream's state. It lasts for as long as the configuration has an upstream of that name.
@@ -94,17 +100,26 @@ pub(crate) struct Live {
     pub engine: Engine,
     pub cut_streams: AtomicU64,
     in_flight: AtomicU32,
+    /// The one in force, for its count.
+    journal: ArcSwapOption<Journal>,
 }
 
 impl Live {
     /// What is shown of the upstream besides its engine's counts.
     pub fn extras(&self) -> Extras {
-        Extras { cut_streams: self.cut_streams.load(Relaxed), journal_open_entries: None }
+        let journal_open_entries =
+            self.journal.load().as_ref().map(|journal| journal.open_count(self.engine.name()));
+        Extras { cut_streams: self.cut_streams.load(Relaxed), journal_open_entries }
     }
 }
 
 impl Upstream {
-    fn new(config: UpstreamConfig, alerts: &Alerts, before: Option<&Self>) -> Self {
+    fn new(
+        config: UpstreamConfig,
+        alerts: &Alerts,
+        journal: Option<Journal>,
+        before: Option<&Self>,
+    ) -> Self {
         let policy = config.base.policy.clone();
         let live = match before {
             Some(before) => {
@@ -115,15 +130,19 @@ impl Upstream {
                 engine: Engine::new(&*config.name, policy, fastrand::u64(..)),
                 cut_streams: AtomicU64::new(0),
                 in_flight: AtomicU32::new(0),
+                journal: ArcSwapOption::empty(),
             }),
         };
+        live.journal.store(journal.clone().map(Arc::new));
+        let caches = config.routes.iter().chain([&config.base]).any(|route| route.cache.is_some());
+        let cache = caches.then(|| before.and_then(|it| it.cache.clone()).unwrap_or_default());
         let watch = before.map_or_else(|| Watch::start(&live), |before| before.watch.clone());
         watch.monitor.set_alerts(Some(alerts.clone()));
         let identities = Identities {
             headers: config.identity_headers.clone(),
             hasher: before.map(|before| before.identities.hasher.clone()).unwrap_or_default(),
         };
-        Self { config, identities, live, watch }
+        Self { config, identities, live, watch, journal, cache }
     }
 
     /// One of the `max_in_flight` places, if any is free.

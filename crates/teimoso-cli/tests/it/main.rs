@@ -3,6 +3,7 @@
 
 mod demo;
 mod fleet;
+mod journal;
 mod mock;
 mod nginx;
 mod process;

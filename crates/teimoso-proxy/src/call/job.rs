@@ -1,6 +1,6 @@
 //! From a caller's request to all that its attempts need.
 
-use std::rc::Rc;
+use std::{future::poll_fn, pin::pin, rc::Rc, task::Poll};
 
 use http::{
     HeaderMap, Method, Request, Uri,
@@ -9,9 +9,11 @@ use http::{
 };
 use hyper::body::Incoming;
 use teimoso::internal::{
+    clock,
     engine::{Engine, Labels},
     http::{Prepared, prepare},
 };
+use tokio::time::timeout;
 
 use crate::{
     body::RequestBody,
@@ -80,6 +82,19 @@ impl Job {
             .map_err(Problem::bad_request)?;
         let (lane, body) = (lane.clone(), RequestBody::Kept(Vec::new()));
         Ok(Self { caller, lane, route, method, target, headers, body, prepared })
+    }
+
+    /// Waits for another call, out of this one's time. None if that runs out or the caller leaves.
+    pub async fn wait_before_call<T>(&mut self, other: impl Future<Output = T>) -> Option<T> {
+        let (began, own) = (clock::now(), self.prepared.timeout);
+        let mut other = pin!(timeout(self.route().policy.time_for_call(own), other));
+        let result = poll_fn(|cx| match self.caller.is_gone() {
+            true => Poll::Ready(None),
+            false => other.as_mut().poll(cx).map(Result::ok),
+        })
+        .await;
+        self.prepared.timeout = self.route().policy.limit_after(own, clock::now() - began);
+        result
     }
 
     pub fn route(&self) -> &Route {

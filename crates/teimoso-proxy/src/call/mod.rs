@@ -2,10 +2,11 @@
 
 mod attempt;
 mod job;
+mod journal;
 mod run;
 mod spans;
 
-use std::{rc::Rc, time::Duration};
+use std::rc::Rc;
 
 use http::{Method, Request};
 use hyper::body::Incoming;
@@ -18,8 +19,9 @@ use teimoso::{
     },
 };
 
-use crate::{Answer, problem::Problem, server::Caller};
+use crate::{Answer, cache, problem::Problem, server::Caller};
 pub(crate) use job::Job;
+pub(crate) use run::run;
 pub use spans::make_spans;
 
 /// How a call ended, before our headers are put on its answer.
@@ -32,29 +34,33 @@ pub(crate) struct Ended {
 /// Answers one request. This runs to its end even if the caller hangs up.
 pub(crate) async fn serve(caller: Rc<Caller>, request: Request<Incoming>) -> Answer {
     let is_write = !request.method().is_idempotent();
-    let job = match Job::accept(caller, request).await {
+    let mut job = match Job::accept(caller, request).await {
         Ok(job) => job,
         Err(problem) => return turn_away(problem, is_write),
     };
-    let mut ended = run::run(&job).await;
-    fall_back(&job, &mut ended);
-    let Ended { mut answer, summary } = ended;
-    let status = answer.status();
-    stamp(answer.headers_mut(), status, &job.prepared, &summary);
-    answer
+    // What is off by default is boxed, to keep the plain call small.
+    if let Some(journal) = journal::for_call(&job) {
+        return Box::pin(journal::serve(&mut job, journal)).await;
+    }
+    let ended = match cache::for_call(&job) {
+        Some((cache, rules)) => Box::pin(cache::serve(&mut job, cache, rules)).await,
+        None => run(&job, None).await,
+    };
+    conclude(&job, ended).answer
+}
+
+/// Makes the answer what the caller will get.
+fn conclude(job: &Job, mut ended: Ended) -> Ended {
+    cache::after_call(job, &ended.summary);
+    fall_back(job, &mut ended);
+    let status = ended.answer.status();
+    stamp(ended.answer.headers_mut(), status, &job.prepared, &ended.summary);
+    ended
 }
 
 /// The answer to a request that never became a call.
 fn turn_away(problem: Problem, is_write: bool) -> Answer {
-    let summary = Summary {
-        attempts: 0,
-        elapsed: Duration::ZERO,
-        succeeded: false,
-        stop: None,
-        outcome: is_write.then_some(Outcome::NotSent),
-        may_fall_back: false,
-        detail: None,
-    };
+    let summary = Summary::uncalled(is_write.then_some(Outcome::NotSent));
     let mut answer = problem.answer(&summary);
     let status = answer.status();
     stamp(answer.headers_mut(), status, &Prepared::default(), &summary);

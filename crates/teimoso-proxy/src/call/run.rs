@@ -12,15 +12,16 @@ use teimoso::{
         clock,
         engine::{Call, Step, Time},
         http::SMALL_ANSWER,
+        journal::Write,
     },
 };
 use tokio::time::sleep_until;
 
-use super::{Ended, Job, attempt::attempt, spans};
+use super::{Ended, Job, attempt::attempt, journal, spans};
 use crate::{Answer, problem::Problem, state::Place};
 
 /// Makes the call. Every way out gives an answer and the call's summary.
-pub(super) async fn run(job: &Job) -> Ended {
+pub(crate) async fn run(job: &Job, mut write: Option<&mut Write>) -> Ended {
     let (upstream, policy) = (&job.lane.upstream, &job.route().policy);
     let labels = job.labels();
     let identity = upstream.identities.of(&job.headers, policy, job.engine());
@@ -50,6 +51,13 @@ pub(super) async fn run(job: &Job) -> Ended {
             call.withdraw(now, permit, Stop::Overloaded);
             continue;
         }
+        if let Some(write) = &mut write
+            && !Box::pin(journal::cleared(write, &permit)).await
+        {
+            now = clock::now();
+            call.withdraw(now, permit, Stop::StoreUnavailable);
+            continue;
+        }
         if let Some(Ok(answer)) = &kept
             && answer.body().outgrows(SMALL_ANSWER)
         {
@@ -65,6 +73,9 @@ pub(super) async fn run(job: &Job) -> Ended {
             continue;
         };
         spans.iter_mut().for_each(|spans| spans.end(&tried.verdict));
+        if let Some(write) = &mut write {
+            write.attempted(&tried.verdict);
+        }
         call.extend(tried.uncounted);
         // A body that is too large to keep is still whole if no connection took it.
         call.set_replayable(job.body.can_send());

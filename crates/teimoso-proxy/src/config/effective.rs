@@ -14,6 +14,8 @@ pub struct Effective<'a> {
     alerts: &'a teimoso::Alerts,
     #[serde(skip_serializing_if = "Option::is_none")]
     fleet: Option<&'a super::FleetConfig>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    journal: Option<&'a super::JournalConfig>,
     upstreams: BTreeMap<&'a str, Upstream<'a>>,
 }
 
@@ -55,6 +57,7 @@ struct Matched<'a> {
 struct Rules<'a> {
     #[serde(flatten)]
     policy: &'a Policy,
+    cache: Option<super::CacheRules>,
     fallback: Option<Fallback>,
     worst_case: Worst,
 }
@@ -78,6 +81,7 @@ impl<'a> Rules<'a> {
         let worst = WorstCase::of(&route.policy);
         Self {
             policy: &route.policy,
+            cache: route.cache,
             fallback: route
                 .fallback
                 .as_ref()
@@ -151,6 +155,7 @@ impl Config {
             },
             fleet: self.fleet.as_ref(),
             alerts: &self.alerts,
+            journal: self.journal.as_ref(),
             upstreams: self.upstreams.iter().map(|one| (&*one.name, Upstream::of(one))).collect(),
         }
     }

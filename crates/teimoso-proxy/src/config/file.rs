@@ -12,7 +12,10 @@ use teimoso::{
 };
 use teimoso_input::{Count, Flag, Size, Span};
 
-use super::values::*;
+use super::{
+    stores::{CacheTable, JournalTable},
+    values::*,
+};
 use crate::transport::Protocol;
 
 #[derive(Debug, Default, Deserialize)]
@@ -22,6 +25,7 @@ pub(super) struct File {
     pub defaults: Tables,
     pub alerts: Alerts,
     pub fleet: Option<super::fleet::FleetTable>,
+    pub journal: Option<JournalTable>,
     pub upstreams: BTreeMap<String, UpstreamTable>,
 }
 
@@ -57,6 +61,7 @@ pub(super) struct UpstreamTable {
     pub budget: BudgetTable,
     pub breaker: BreakerTable,
     pub rate_limit: RateLimitTable,
+    pub cache: Option<CacheTable>,
     pub fallback: Option<FallbackTable>,
     pub routes: Vec<RouteTable>,
 }
@@ -70,6 +75,7 @@ pub(super) struct RouteTable {
     pub retry: RetryTable,
     pub timeout: TimeoutTable,
     pub idempotency: IdempotencyTable,
+    pub cache: Option<CacheTable>,
     pub fallback: Option<FallbackTable>,
 }
 

@@ -16,6 +16,7 @@ pub struct Flags {
     pub preset: Option<String>,
     pub profile: Option<String>,
     pub keys: Option<String>,
+    pub journal: Option<String>,
 }
 
 impl fmt::Debug for Flags {
@@ -34,6 +35,7 @@ const FLAGS: &[(&str, &[&str], Text)] = &[
     ("--preset", &["upstreams", "default", "preset"], |flags| flags.preset.as_ref()),
     ("--profile", &["upstreams", "default", "profile"], |flags| flags.profile.as_ref()),
     ("--keys", &["upstreams", "default", "idempotency", "keys"], |flags| flags.keys.as_ref()),
+    ("--journal", &["journal", "path"], |flags| flags.journal.as_ref()),
 ];
 
 impl Flags {

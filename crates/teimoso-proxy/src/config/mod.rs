@@ -6,6 +6,7 @@ mod flags;
 mod fleet;
 mod route;
 mod server;
+mod stores;
 mod upstream;
 mod values;
 
@@ -23,6 +24,8 @@ pub use flags::Flags;
 pub(crate) use fleet::FleetConfig;
 pub(crate) use route::Route;
 pub(crate) use server::ServerConfig;
+pub use stores::journal_of;
+pub(crate) use stores::{CacheRules, JournalConfig};
 pub(crate) use upstream::UpstreamConfig;
 
 /// Where the fault is, its cause, and the remedy.
@@ -85,6 +88,7 @@ pub struct Config {
     pub(crate) upstreams: Vec<UpstreamConfig>,
     pub(crate) fleet: Option<FleetConfig>,
     pub(crate) alerts: teimoso::Alerts,
+    pub(crate) journal: Option<JournalConfig>,
     pub(crate) from_flags: bool,
 }
 
@@ -120,6 +124,14 @@ impl Config {
         alerts
             .check()
             .map_err(|error| source.error(&error.key().split('.').collect::<Vec<_>>(), &error))?;
-        Ok(Self { server, upstreams, alerts, fleet, from_flags: source.document.is_none() })
+        let journal = JournalConfig::check(file.journal.as_ref(), &upstreams, source)?;
+        Ok(Self {
+            server,
+            upstreams,
+            alerts,
+            fleet,
+            journal,
+            from_flags: source.document.is_none(),
+        })
     }
 }

@@ -5,7 +5,7 @@ use http::{HeaderMap, Method, StatusCode, header::CONTENT_LENGTH};
 use teimoso::internal::policy::{Policy, Tables};
 
 use super::{
-    Result, Source,
+    CacheRules, Result, Source,
     file::{FallbackTable, UpstreamTable},
 };
 use crate::{Answer, body::AnswerBody, headers::is_hop_by_hop, path};
@@ -18,6 +18,7 @@ pub(crate) struct Route {
     pub path: Option<String>,
     pub idempotent: Option<bool>,
     pub policy: Policy,
+    pub cache: Option<CacheRules>,
     pub fallback: Option<Fallback>,
 }
 
@@ -95,6 +96,7 @@ pub(super) fn check_all(
         path: None,
         idempotent: None,
         policy: resolve(&upstream.tables(), &at_upstream)?,
+        cache: CacheRules::check(upstream, None, &at_upstream, source)?,
         fallback: fallback(&upstream.fallback, &at_upstream)?,
     };
     let mut routes = Vec::new();
@@ -111,6 +113,7 @@ pub(super) fn check_all(
             path: table.path.as_ref().map(|pattern| pattern.0.clone()),
             idempotent: table.idempotent.map(|flag| flag.0),
             policy: resolve(&upstream.tables().under(&table.tables()), &at)?,
+            cache: CacheRules::check(upstream, table.cache.as_ref(), &at, source)?,
             fallback: own.or_else(|| base.fallback.clone()),
         });
     }

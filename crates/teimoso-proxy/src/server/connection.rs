@@ -23,7 +23,7 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use super::{Entrance, Worker};
+use super::{Entrance, Worker, receipts::Receipts};
 use crate::{Answer, body::AnswerBody, call, headers::MAX_HEAD};
 
 /// From a connection's start, or a request's first byte, to the end of the head.
@@ -49,6 +49,7 @@ pub(crate) struct Caller {
     pub entrance: Entrance,
     /// How long the caller may leave an answer unread.
     pub patience: Cell<Duration>,
+    pub receipts: Receipts,
     gone: Cell<bool>,
     phase: Cell<Phase>,
     blocked: Cell<bool>,
@@ -86,6 +87,7 @@ pub(super) async fn serve(worker: Rc<Worker>, entrance: Entrance, mut socket: Tc
         worker,
         entrance,
         patience: Cell::new(HEAD_TIME),
+        receipts: Receipts::default(),
         gone: Cell::new(false),
         phase: Cell::new(Phase::Head),
         blocked: Cell::new(false),
@@ -164,7 +166,11 @@ impl<F: Future<Output = Answer>> Future for Serving<'_, F> {
         let Some(call) = &mut self.call else { return Poll::Pending };
         let answer = ready!(call.as_mut().poll(cx));
         self.call = None;
-        Poll::Ready(Ok(answer.map(|body| Reply { body, caller: self.caller.clone() })))
+        Poll::Ready(Ok(answer.map(|body| Reply {
+            body,
+            ended: false,
+            caller: self.caller.clone(),
+        })))
     }
 }
 
@@ -180,12 +186,16 @@ impl<F: Future<Output = Answer>> Drop for Serving<'_, F> {
 /// An answer's body, after which the connection is idle.
 struct Reply {
     body: AnswerBody,
+    ended: bool,
     caller: Rc<Caller>,
 }
 
 impl Drop for Reply {
     fn drop(&mut self) {
         self.caller.enter(Phase::Idle);
+        self.caller
+            .receipts
+            .answer_ended(|| self.ended || self.body.size_hint().exact() == Some(0));
     }
 }
 
@@ -197,7 +207,9 @@ impl Body for Reply {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
-        Pin::new(&mut self.body).poll_frame(cx)
+        let frame = ready!(Pin::new(&mut self.body).poll_frame(cx));
+        self.ended = frame.is_none();
+        Poll::Ready(frame)
     }
 
     fn is_end_stream(&self) -> bool {
@@ -262,6 +274,8 @@ impl AsyncWrite for Watched<'_> {
     }
 
     fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        // hyper flushes once it has written all that it had buffered.
+        self.caller.receipts.flushed();
         Poll::Ready(Ok(()))
     }
 

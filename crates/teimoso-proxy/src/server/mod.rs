@@ -3,6 +3,7 @@
 mod connection;
 mod guard;
 mod listener;
+mod receipts;
 mod worker;
 
 pub(crate) use connection::Caller;

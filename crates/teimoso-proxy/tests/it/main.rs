@@ -4,11 +4,13 @@
 mod answers;
 mod bodies;
 mod breaker;
+mod cache;
 mod callers;
 mod config;
 mod fallback;
 mod forwarding;
 mod http2;
+mod journal;
 mod lifecycle;
 mod limits;
 mod support;

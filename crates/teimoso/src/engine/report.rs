@@ -80,6 +80,19 @@ pub struct Summary {
 }
 
 impl Summary {
+    /// For a request that was answered without becoming a call.
+    pub fn uncalled(outcome: Option<Outcome>) -> Self {
+        Self {
+            attempts: 0,
+            elapsed: Duration::ZERO,
+            succeeded: false,
+            stop: None,
+            outcome,
+            may_fall_back: false,
+            detail: None,
+        }
+    }
+
     pub fn waited(&self) -> Duration {
         self.detail.as_ref().map_or(Duration::ZERO, |detail| detail.waited)
     }

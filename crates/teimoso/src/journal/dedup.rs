@@ -54,13 +54,9 @@ impl Duplicate {
     }
 }
 
-/// Why a write must not be sent.
+/// Why a write must not be sent, with the id of the entry to resolve if that is what it takes.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Denied {
-    /// With the id of the entry to resolve, if that is what it takes.
-    Duplicate(Duplicate, Option<String>),
-    Unavailable(JournalError),
-}
+pub struct Denied(pub Duplicate, pub Option<String>);
 
 /// What must match for two writes to be one.
 #[derive(Clone, Debug)]
@@ -96,11 +92,12 @@ pub(super) enum Ruling {
     },
     Replay(Id, Arc<[u8]>),
     Deny(Denied),
+    Fail(JournalError),
 }
 
 pub(super) fn rule(new: &Fingerprint, holder: Option<Holder>) -> Ruling {
     let Some(Holder { id, fingerprint: old, standing }) = holder else { return Ruling::Go };
-    let deny = |why| Ruling::Deny(Denied::Duplicate(why, None));
+    let deny = |why| Ruling::Deny(Denied(why, None));
     let same_body = new.body.zip(old.body).map(|(new, old)| new == old);
     match standing {
         _ if new.identity != old.identity => deny(Duplicate::OtherIdentity),
@@ -109,9 +106,7 @@ pub(super) fn rule(new: &Fingerprint, holder: Option<Holder>) -> Ruling {
         }
         Standing::InFlight { here: true } => Ruling::Wait { on: id, share: same_body.is_some() },
         Standing::InFlight { here: false } => deny(Duplicate::InFlight),
-        Standing::Unknown => {
-            Ruling::Deny(Denied::Duplicate(Duplicate::Unknown, Some(id.to_string())))
-        }
+        Standing::Unknown => Ruling::Deny(Denied(Duplicate::Unknown, Some(id.to_string()))),
         Standing::Applied(Some(answer)) if same_body.is_some() => Ruling::Replay(id, answer),
         // Replaying to a body that nobody compared could pass a lost write off as done.
         Standing::Applied(_) => deny(Duplicate::Applied),

@@ -45,7 +45,8 @@ pub fn replay(stored: &[u8]) -> Option<Response<Vec<u8>>> {
         headers.try_append(HeaderName::from_bytes(name).ok()?, value).ok()?;
     }
     headers.try_insert(names::ATTEMPTS, HeaderValue::from_static("0")).ok()?;
-    headers.try_insert(names::SOURCE, HeaderValue::from_static("dedup")).ok()?;
+    // The mark on a fallback that is shared says more than ours.
+    headers.try_entry(names::SOURCE).ok()?.or_try_insert(HeaderValue::from_static("dedup")).ok()?;
     Some(answer)
 }
 
@@ -54,5 +55,12 @@ pub fn status(why: Duplicate) -> StatusCode {
     match why {
         Duplicate::OtherPayload => StatusCode::UNPROCESSABLE_ENTITY,
         _ => StatusCode::CONFLICT,
+    }
+}
+
+/// No resend changes a refusal, though SDKs would try a 409 again.
+pub fn mark_refusal(headers: &mut HeaderMap) {
+    for name in [names::SHOULD_RETRY, names::STRIPE_SHOULD_RETRY] {
+        headers.insert(name, HeaderValue::from_static("false"));
     }
 }

@@ -85,6 +85,11 @@ impl Journal {
         self.writer.open_count(upstream)
     }
 
+    #[doc(hidden)]
+    pub fn is_at(&self, path: &Path) -> bool {
+        std::fs::canonicalize(path).is_ok_and(|path| path == self.writer.path)
+    }
+
     /// A connection of its own, so that a long listing holds up no write.
     fn file(&self) -> Result<File, JournalError> {
         // What is in the file is still worth reading while it cannot be written.

@@ -7,7 +7,7 @@
 //!
 //! The futures need no runtime, and may be dropped. So may the write: its row then stays if it must.
 
-use std::{fmt, sync::Arc};
+use std::{fmt, sync::Arc, time::Duration};
 
 use futures_channel::oneshot;
 use ring::{digest, hmac};
@@ -52,7 +52,7 @@ impl fmt::Debug for Draft<'_> {
 /// What claiming a key came to.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Claimed {
-    /// Make the call.
+    /// Make the call. If the journal has failed, [`Write::sending`] will say so.
     First,
     /// Give the caller this answer of an earlier write, and acknowledge that.
     Replay(Arc<[u8]>),
@@ -82,6 +82,8 @@ pub struct Write {
     progress: Progress,
     /// Whether an attempt that has ended may have taken effect.
     touched: bool,
+    /// Why its key could not be taken.
+    unclaimed: Option<JournalError>,
 }
 
 impl fmt::Debug for Write {
@@ -91,12 +93,16 @@ impl fmt::Debug for Write {
 }
 
 impl Journal {
-    /// None for a call that is not a write. Nothing is stored yet.
+    /// Whether such a call needs a [`Write`].
     #[doc(hidden)]
-    pub fn write(&self, draft: &Draft<'_>) -> Option<Write> {
-        if draft.safety == Safety::Idempotent {
-            return None;
-        }
+    #[inline]
+    pub fn records(&self, safety: Safety) -> bool {
+        safety != Safety::Idempotent
+    }
+
+    /// Nothing is stored yet.
+    #[doc(hidden)]
+    pub fn write(&self, draft: &Draft<'_>) -> Write {
         let Draft { upstream, labels, key, query, credentials, body, .. } = *draft;
         let writer = self.writer.clone();
         let text = |text: &str| text[..text.floor_char_boundary(LONGEST_TEXT)].to_owned();
@@ -120,14 +126,15 @@ impl Journal {
         };
         let fits =
             |body: &&[&[u8]]| body.iter().map(|piece| piece.len()).sum::<usize>() <= LARGEST_BODY;
-        Some(Write {
+        Write {
             body: body.filter(|_| self.store_bodies).filter(fits).map(<[_]>::concat),
             writer,
             row: Arc::new(row),
             stage: Stage::New,
             progress: Progress::default(),
             touched: false,
-        })
+            unclaimed: None,
+        }
     }
 }
 
@@ -147,6 +154,13 @@ fn sha256(pieces: &[&[u8]]) -> [u8; 32] {
 }
 
 impl Write {
+    /// What a claim comes to when its call's time runs out.
+    pub const OUTWAITED: Denied = Denied(Duplicate::InFlight, None);
+    /// What a replay comes to when the driver cannot read the answer.
+    pub const UNREADABLE: Denied = Denied(Duplicate::Applied, None);
+    /// The longest that a caller waits for [`Write::recorded`]. The intent is on the disk anyway.
+    pub const RECORDING: Duration = Duration::from_secs(1);
+
     /// Whether we honour its key, and so want its answer.
     pub fn is_deduplicated(&self) -> bool {
         self.row.dedup.is_some()
@@ -171,16 +185,21 @@ impl Write {
                 self.stage = Stage::Cleared;
                 Err(denied)
             }
-            Ok(Ruling::Wait { .. }) | Err(_) => Err(Denied::Unavailable(self.stalled())),
+            Ok(Ruling::Fail(error)) => {
+                self.unclaimed = Some(error);
+                Ok(Claimed::First)
+            }
+            Ok(Ruling::Wait { .. }) | Err(_) => {
+                self.unclaimed = Some(self.stalled());
+                Ok(Claimed::First)
+            }
         }
     }
-
-    /// What a claim comes to when its call's time runs out.
-    pub const OUTWAITED: Denied = Denied::Duplicate(Duplicate::InFlight, None);
 
     /// Ready once the attempt may go, which for the first is when its intent is on the disk. On an
     /// error, or if the permit's time runs out first, withdraw the permit.
     pub async fn sending(&mut self) -> Result<(), JournalError> {
+        self.unclaimed.clone().map_or(Ok(()), Err)?;
         self.progress.attempts += 1;
         if self.stage == Stage::Resting {
             self.update(Update::Retried(self.row.id, self.progress.clone()));
@@ -195,8 +214,7 @@ impl Write {
         Ok(())
     }
 
-    /// The error for a wait that ran out.
-    pub fn stalled(&self) -> JournalError {
+    fn stalled(&self) -> JournalError {
         self.writer.stalled()
     }
 

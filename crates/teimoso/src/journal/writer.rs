@@ -106,6 +106,7 @@ impl Writer {
             upkeep_at: Time::default(),
             syncs: None,
             unsynced: false,
+            failing: false,
         };
         desk.upkeep()?;
         let (jobs, inbox) = mpsc::channel();
@@ -170,6 +171,7 @@ struct Desk {
     /// Whether the connection is set to sync each commit.
     syncs: Option<bool>,
     unsynced: bool,
+    failing: bool,
 }
 
 impl Desk {
@@ -194,6 +196,9 @@ impl Desk {
                 }
             }
             let mut done = self.commit_updates(claims);
+            if done.is_err() {
+                self.tell_of(&done);
+            }
             tell.into_iter().for_each(|reply| _ = reply.send(done.clone()));
             self.commit_intents(intents);
             if !flushes.is_empty() || clock::now() >= self.upkeep_at {
@@ -224,6 +229,17 @@ impl Desk {
         commit.map_err(|error| self.file.failure(error))
     }
 
+    /// Logs a change between working and failing. Each refusal has its event, but not the cause.
+    fn tell_of(&mut self, done: &Done) {
+        if mem::replace(&mut self.failing, done.is_err()) != done.is_err() {
+            #[cfg(feature = "tracing")]
+            match done {
+                Err(error) => tracing::error!(event = "journal_failed", %error),
+                Ok(()) => tracing::info!(event = "journal_recovered"),
+            }
+        }
+    }
+
     /// Updates and claims, which need no sync.
     fn commit_updates(&mut self, mut claims: Vec<Claim>) -> Done {
         loop {
@@ -239,7 +255,7 @@ impl Desk {
             });
             let holders = holders.inspect_err(|error| {
                 for claim in claims.drain(..) {
-                    let _gone = claim.reply.send(Ruling::Deny(Denied::Unavailable(error.clone())));
+                    let _gone = claim.reply.send(Ruling::Fail(error.clone()));
                 }
             })?;
             for (claim, holder) in claims.drain(..).zip(holders) {
@@ -256,7 +272,7 @@ impl Desk {
             if waiting.len() < MOST_DUPLICATES_WAITING {
                 return waiting.push((claim, share));
             }
-            ruling = Ruling::Deny(Denied::Duplicate(Duplicate::InFlight, None));
+            ruling = Ruling::Deny(Denied(Duplicate::InFlight, None));
         }
         let _gone = claim.reply.send(ruling);
     }
@@ -291,6 +307,7 @@ impl Desk {
         } else {
             Err(self.file.error("it was removed or replaced while in use; restart to go on"))
         };
+        self.tell_of(&done);
         intents.into_iter().for_each(|intent| _ = intent.reply.send(done.clone()));
     }
 

@@ -13,6 +13,8 @@ pub use settings::Settings;
 pub use tables::Tables;
 pub use validate::PolicyError;
 
+use std::time::Duration;
+
 use serde::{Serialize, Serializer};
 use tables::{Breaker, Budget, Idempotency, RateLimit, Retry, Timeout};
 use values::{Keys, Value};
@@ -87,6 +89,18 @@ impl Policy {
             timeout.connect = timeout.attempt / 5 * 4;
         }
         Ok(policy)
+    }
+
+    /// The time for a whole call, given the caller's own limit.
+    pub fn time_for_call(&self, own: Option<Duration>) -> Duration {
+        own.map_or(self.timeout.total, |own| own.min(self.timeout.total))
+    }
+
+    /// The caller's own limit, less what its call `waited` for another before it began. A short
+    /// wait changes nothing, as a timeout under a caller's limit may not count against the upstream.
+    pub fn limit_after(&self, own: Option<Duration>, waited: Duration) -> Option<Duration> {
+        let whole = self.time_for_call(own);
+        if waited > whole / 100 { Some(whole.saturating_sub(waited)) } else { own }
     }
 
     fn filled(all: Tables, profile: Option<&'static Profile>) -> Self {

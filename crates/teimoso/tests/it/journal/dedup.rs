@@ -13,7 +13,7 @@ fn replay() -> Result<Claimed, Denied> {
 }
 
 fn denied(why: Duplicate) -> Result<Claimed, Denied> {
-    Err(Denied::Duplicate(why, None))
+    Err(Denied(why, None))
 }
 
 #[test]
@@ -62,7 +62,7 @@ fn after_waiting(verdict: Verdict, answer: Option<&[u8]>) -> [Option<Result<Clai
     let disk = Disk::new();
     let journal = disk.open();
     let first = ONCE.begin(&journal);
-    let [mut a, mut b] = [(); 2].map(|()| ONCE.draft(&journal).unwrap());
+    let [mut a, mut b] = [(); 2].map(|()| ONCE.draft(&journal));
     let mut claims = [pin!(a.claim()), pin!(b.claim())];
     for _ in 0..2 {
         for claim in &mut claims {
@@ -87,7 +87,7 @@ fn with_no_answer_to_share_one_waiting_duplicate_goes_only_if_the_first_was_not_
     assert_eq!(after_waiting(NOT_SENT, None), [Some(Ok(Claimed::First)), None]);
     assert_eq!(after_waiting(APPLIED, None), [(); 2].map(|()| Some(denied(Duplicate::Applied))));
     for claimed in after_waiting(LOST, None) {
-        assert!(matches!(claimed, Some(Err(Denied::Duplicate(Duplicate::Unknown, Some(_))))));
+        assert!(matches!(claimed, Some(Err(Denied(Duplicate::Unknown, Some(_))))));
     }
 }
 
@@ -96,7 +96,7 @@ fn a_duplicate_that_gives_up_waiting_holds_nothing() {
     let disk = Disk::new();
     let journal = disk.open();
     let first = ONCE.begin(&journal);
-    assert_eq!(block_on(Duration::ZERO, ONCE.draft(&journal).unwrap().claim()), None);
+    assert_eq!(block_on(Duration::ZERO, ONCE.draft(&journal).claim()), None);
     drop(first);
     drop(ONCE.begin(&journal));
 }
@@ -111,7 +111,7 @@ fn an_unknown_key_is_freed_only_by_resolving_it_as_not_applied() {
         let journal = disk.open();
         ONCE.call(&journal, &[LOST]).acknowledge();
         let id = only_open(&journal).id().to_owned();
-        let unknown = Denied::Duplicate(Duplicate::Unknown, Some(id.clone()));
+        let unknown = Denied(Duplicate::Unknown, Some(id.clone()));
         assert_eq!(ONCE.claim(&journal), Err(unknown));
         File::open(&disk.path).unwrap().resolve(&id, resolution).unwrap();
         assert_eq!(ONCE.claim(&journal), then);
@@ -138,7 +138,7 @@ fn a_crash_frees_a_key_only_if_its_write_had_not_been_sent() {
 
     wait(write.sending()).unwrap();
     let crashed = disk.after_a_crash(&journal);
-    assert!(matches!(ONCE.claim(&crashed.open()), Err(Denied::Duplicate(Duplicate::Unknown, _))));
+    assert!(matches!(ONCE.claim(&crashed.open()), Err(Denied(Duplicate::Unknown, _))));
 }
 
 #[test]
@@ -148,7 +148,7 @@ fn a_replay_that_reaches_its_caller_clears_the_entry_of_a_caller_who_left() {
     drop(ONCE.call(&journal, &[APPLIED]));
     assert_eq!(ONCE.claim(&journal), replay());
     assert_eq!(disk.states(&journal), [EntryState::Unacknowledged]);
-    let mut again = ONCE.draft(&journal).unwrap();
+    let mut again = ONCE.draft(&journal);
     assert_eq!(wait(again.claim()), replay());
     again.acknowledge();
     assert_eq!((disk.states(&journal), ONCE.claim(&journal)), (vec![], replay()));

@@ -3,12 +3,6 @@ use teimoso::{EntryState::*, Resolution};
 use super::*;
 
 #[test]
-fn a_call_that_is_no_write_is_not_journalled() {
-    let disk = Disk::new();
-    assert!(Post { safety: Safety::Idempotent, ..ONCE }.draft(&disk.open()).is_none());
-}
-
-#[test]
 fn a_lost_answer_leaves_what_a_person_needs() {
     let disk = Disk::new();
     let journal = disk.open();

@@ -109,7 +109,7 @@ fn an_ending_that_could_not_be_written_is_written_once_it_can_be() {
     disk.sql().execute_batch(refuse).unwrap();
     drop(write);
     assert!(journal.flush().is_err());
-    assert!(matches!(ONCE.claim(&journal), Err(Denied::Unavailable(_))));
+    assert!(wait(ONCE.begin(&journal).sending()).is_err());
     disk.sql().execute_batch("DROP TRIGGER full_disk").unwrap();
     assert_eq!(disk.states(&journal), [Unknown]);
 }
@@ -135,8 +135,8 @@ fn a_journal_of_version_1_opens_with_its_entries_keys_and_answers() {
     let answer = stored::replay(&answer).unwrap();
     assert_eq!((answer.status().as_u16(), &answer.body()[..]), (201, &b"{}"[..]));
     assert_eq!(answer.headers()["location"], "/charges/1");
-    assert!(matches!(claim("in-flight"), Err(Denied::Duplicate(Duplicate::Unknown, _))));
-    assert_eq!(claim("applied"), Err(Denied::Duplicate(Duplicate::Applied, None)));
+    assert!(matches!(claim("in-flight"), Err(Denied(Duplicate::Unknown, _))));
+    assert_eq!(claim("applied"), Err(Denied(Duplicate::Applied, None)));
     assert_eq!([claim("not-applied"), claim("reserved")], [(); 2].map(|()| Ok(Claimed::First)));
 }
 

@@ -88,7 +88,7 @@ const POST: Post = Post {
 const ONCE: Post = Post { dedup: Some(Duration::from_secs(3600)), ..POST };
 
 impl Post {
-    fn draft(self, journal: &Journal) -> Option<Write> {
+    fn draft(self, journal: &Journal) -> Write {
         let body = self.body.map(|body| body.as_bytes().chunks(5).collect::<Vec<_>>());
         journal.write(&Draft {
             upstream: self.upstream,
@@ -108,11 +108,11 @@ impl Post {
     }
 
     fn claim(self, journal: &Journal) -> Result<Claimed, Denied> {
-        wait(self.draft(journal).unwrap().claim())
+        wait(self.draft(journal).claim())
     }
 
     fn begin(self, journal: &Journal) -> Write {
-        let mut write = self.draft(journal).unwrap();
+        let mut write = self.draft(journal);
         assert_eq!(wait(write.claim()), Ok(Claimed::First));
         write
     }

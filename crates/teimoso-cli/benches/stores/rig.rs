@@ -1,0 +1,90 @@
+//! A gateway process, and plain connections to it.
+
+use std::{
+    fs,
+    io::{self, BufRead, BufReader, Read, Write},
+    net::TcpStream,
+    process::{Child, Command, Stdio},
+    thread,
+    time::Duration,
+};
+
+use serde_json::Value;
+use teimoso_mock::Mock;
+use tempfile::TempDir;
+
+/// A gateway's file and its journal. They are under `target`, as /tmp may be memory.
+pub struct Site {
+    pub folder: TempDir,
+}
+
+impl Site {
+    /// `settings` continues the keys of the one upstream.
+    pub fn new(mock: &Mock, settings: &str) -> Self {
+        let folder = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        let (config, url) = (folder.path().join("teimoso.toml"), mock.url());
+        let head = "server = { listen = 0, admin = 'off' }\n[upstreams.api]\nprefix = '/'";
+        fs::write(&config, format!("{head}\nurl = '{url}'\n{settings}")).unwrap();
+        Self { folder }
+    }
+
+    pub fn teimoso(&self, args: &[&str]) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_teimoso"));
+        command.args(args).arg("--config").arg(self.folder.path().join("teimoso.toml"));
+        command
+    }
+
+    pub fn start(&self) -> Gateway {
+        let mut process = self.teimoso(&["proxy"]).stderr(Stdio::piped()).spawn().unwrap();
+        let mut log = BufReader::new(process.stderr.take().unwrap()).lines().map_while(Result::ok);
+        let mut gateway = Gateway { process, address: String::new() };
+        let event = |line: String| serde_json::from_str::<Value>(&line).expect(&line);
+        let listening = log.by_ref().map(event).find(|event| event["event"] == "listening");
+        gateway.address = listening.unwrap()["address"].as_str().unwrap().to_owned();
+        thread::spawn(|| log.for_each(drop));
+        gateway
+    }
+}
+
+/// Dropping it is a `kill -9`.
+pub struct Gateway {
+    process: Child,
+    address: String,
+}
+
+impl Gateway {
+    pub fn connect(&self) -> Connection {
+        let socket = TcpStream::connect(&self.address).unwrap();
+        socket.set_read_timeout(Some(Duration::from_secs(90))).unwrap();
+        Connection(BufReader::new(socket))
+    }
+}
+
+impl Drop for Gateway {
+    fn drop(&mut self) {
+        let _ = (self.process.kill(), self.process.wait());
+    }
+}
+
+pub struct Connection(BufReader<TcpStream>);
+
+impl Connection {
+    /// Posts `name` as the body, the key and the reference. Gives the status of a whole answer.
+    pub fn post(&mut self, name: &str) -> io::Result<u16> {
+        let request = format!(
+            "POST /charges HTTP/1.1\r\nHost: localhost\r\nIdempotency-Key: {name}\r\n\
+             Teimoso-Reference: {name}\r\nContent-Length: {}\r\n\r\n{name}",
+            name.len()
+        );
+        self.0.get_mut().write_all(request.as_bytes())?;
+        let mut head = String::new();
+        while !head.ends_with("\r\n\r\n") {
+            if self.0.read_line(&mut head)? == 0 {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+        }
+        let length = head.lines().find_map(|line| line.strip_prefix("content-length: "));
+        self.0.read_exact(&mut vec![0; length.unwrap().parse().unwrap()])?;
+        Ok(head[9..12].parse().unwrap())
+    }
+}

@@ -1,0 +1,118 @@
+//! `teimoso journal` beside a running gateway, and what a `kill -9` leaves.
+
+#[path = "../../benches/stores/crashes.rs"]
+mod crashes;
+#[path = "../../benches/stores/rig.rs"]
+mod rig;
+
+use std::{fs, process::Output};
+
+use serde_json::{Value, json};
+use teimoso_mock::Mock;
+
+use crate::{
+    process::{ConfigFile, PATIENCE, Server, call, called, curl},
+    stderr, stdout, teimoso,
+};
+
+fn journal(config: &ConfigFile, args: &[&str]) -> Output {
+    teimoso(&["journal"]).args(args).arg("--config").arg(&config.path).output().unwrap()
+}
+
+fn json(config: &ConfigFile, args: &[&str]) -> Value {
+    let output = journal(config, &[args, &["--json"]].concat());
+    serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{}", stderr(&output)))
+}
+
+#[test]
+fn no_kill_loses_an_applied_write() {
+    let books = crashes::run(6, false, 7);
+    assert!(books.balance(), "{books:?}");
+}
+
+#[test]
+fn no_kill_makes_a_resent_write_happen_twice() {
+    let books = crashes::run(6, true, 7);
+    assert!(books.balance(), "{books:?}");
+}
+
+#[test]
+fn an_entry_is_listed_shown_and_resolved_while_the_gateway_runs() {
+    let (mock, config) = (Mock::start("504:commit,201").unwrap(), ConfigFile::new());
+    let settings = "idempotency.dedup = '1h'\n[journal]\nstore_bodies = true";
+    let gateway = config.write(mock.url(), settings).start();
+    assert_eq!(stdout(&journal(&config, &["list"])), "Nothing needs checking.\n");
+    let url = format!("{}/charges", gateway.url);
+    let pay = || call(&["-d", "note=\x1b[2J\nfake", "-H", "Idempotency-Key: k\t1", &url]);
+    assert_eq!([pay(), pay()], ["504 1 unsafe_write", "409 0"]);
+
+    let listed = json(&config, &["list"]);
+    let id = listed[0]["id"].as_str().unwrap();
+    let shown = json(&config, &["show", id]);
+    for (name, value) in [
+        ("upstream", json!("api")),
+        ("method", json!("POST")),
+        ("path", json!("/charges")),
+        ("key", json!("k\t1")),
+        ("state", json!("unknown")),
+        ("reference", json!(null)),
+        ("attempts", json!(1)),
+        ("last_error", json!("status 504")),
+    ] {
+        assert_eq!((&listed[0][name], &shown[name]), (&value, &value), "{name}");
+    }
+    assert!(shown["time"].as_str().unwrap().parse::<jiff::Timestamp>().is_ok());
+    assert_eq!(shown["body"], "note=\x1b[2J\nfake");
+    let (table, details) =
+        (stdout(&journal(&config, &["list"])), stdout(&journal(&config, &["show", id])));
+    assert!(table.lines().nth(1).unwrap().starts_with(id) && table.contains(r"k\t1"), "{table}");
+    assert!(details.contains(r"note=\u{1b}[2J\nfake"), "{details}");
+
+    assert_eq!(json(&config, &["resolve", id, "--as", "Not_Applied"])["state"], "not-applied");
+    assert_eq!(json(&config, &["list"]), json!([]));
+    assert_eq!(json(&config, &["list", "--all"])[0]["state"], "not-applied");
+    assert_eq!(pay(), "201 1");
+}
+
+#[test]
+fn a_write_in_flight_becomes_an_unknown_outcome_when_the_gateway_is_killed() {
+    let (mock, config) = (Mock::start("hang:commit").unwrap(), ConfigFile::new());
+    let file = config.write(mock.url(), "[journal]").folder.path().join("teimoso.db");
+    let flags = ["proxy", "--listen", "0", "--admin", "off", "--upstream", mock.url(), "--journal"];
+    let gateway = Server::start(teimoso(&[&flags[..], &[file.to_str().unwrap()]].concat()));
+    let payment = curl(&["-d", "amount=5", &gateway.url]).spawn().unwrap();
+    assert!(mock.wait_until(PATIENCE, |counts| counts.resources == 1));
+    assert_eq!(json(&config, &["list"]), json!([]));
+    let entry = &json(&config, &["list", "--all"])[0];
+    assert_eq!(entry["state"], "in-flight");
+    let early = journal(&config, &["resolve", entry["id"].as_str().unwrap(), "--as", "applied"]);
+    assert_eq!(early.status.code(), Some(1));
+
+    drop(gateway);
+    assert_eq!(called(payment), "000");
+    let left = &json(&config, &["list"])[0];
+    assert_eq!((&left["id"], &left["state"]), (&entry["id"], &json!("unknown")));
+}
+
+#[test]
+fn mistakes_are_named_and_the_gateways_secrets_are_not_needed() {
+    let config = ConfigFile::new();
+    let fails = |args: &[&str], status, words: &str| {
+        let output = journal(&config, args);
+        assert!(stderr(&output).contains(words), "{words}: {}", stderr(&output));
+        assert_eq!(output.status.code(), Some(status), "{words}");
+    };
+    config.write("http://a", "");
+    fails(&["list"], 2, "it has no [journal]");
+    config.write("${TEIMOSO_UNSET}", "[journal]\npath = '${TEIMOSO_UNSET}/a'");
+    fails(&["list"], 2, "teimoso.toml:8: the environment variable TEIMOSO_UNSET is not set");
+    config.write("${TEIMOSO_UNSET}", "[journal]\npath = 'a.db'");
+    fails(&["list"], 2, "a.db: cannot open it");
+    fails(&["list", "--journal", "a.db"], 2, "either --journal or --config");
+    let file = config.folder.path().join("a.db");
+    drop(teimoso::Journal::open(&file).unwrap());
+    fails(&["show", "7"], 1, "it has no entry \"7\"");
+    fails(&["resolve", "7", "--as", "aplied"], 2, "did you mean \"applied\"");
+    fs::write(&file, "notes").unwrap();
+    fails(&["list"], 1, "a.db: it is not a teimoso journal");
+}

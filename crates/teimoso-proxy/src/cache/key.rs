@@ -1,0 +1,69 @@
+//! Which GETs are the same. A credential can hide under any name, so every header counts but those
+//! known to be harmless.
+
+use std::hash::{DefaultHasher, Hasher};
+
+use http::{HeaderMap, Uri};
+use ring::digest::{Context, SHA256};
+
+/// They differ between requests for the same thing, and choose no answer.
+const HARMLESS: &[&str] = &[
+    "amz-sdk-invocation-id",
+    "amz-sdk-request",
+    "b3",
+    "cache-control",
+    "pragma",
+    "request-id",
+    "sentry-trace",
+    "traceparent",
+    "tracestate",
+    "uber-trace-id",
+    "x-amzn-trace-id",
+    "x-b3-parentspanid",
+    "x-b3-sampled",
+    "x-b3-spanid",
+    "x-b3-traceid",
+    "x-client-request-id",
+    "x-cloud-trace-context",
+    "x-correlation-id",
+    "x-datadog-parent-id",
+    "x-datadog-sampling-priority",
+    "x-datadog-tags",
+    "x-datadog-trace-id",
+    "x-request-id",
+    "x-retry-count",
+    "x-stainless-retry-count",
+    "x-stripe-client-telemetry",
+];
+
+/// Keys sort by path, so that a write finds all of its path's. Two paths with one hash would only
+/// drop each other's entries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Key {
+    pub path: u64,
+    pub request: [u8; 32],
+}
+
+impl Key {
+    pub fn path(path: &str) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        hasher.write(path.as_bytes());
+        hasher.finish()
+    }
+
+    pub fn of(target: &Uri, headers: &HeaderMap) -> Self {
+        let headers = headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
+        let mut headers: Vec<_> = headers.filter(|(name, _)| !HARMLESS.contains(name)).collect();
+        // Stable, as the order of one header's values can matter.
+        headers.sort_by_key(|(name, _)| *name);
+        let target = target.path_and_query().map_or("", |target| target.as_str());
+        let parts = headers.into_iter().flat_map(|(name, value)| [name.as_bytes(), value]);
+        let mut hash = Context::new(&SHA256);
+        for part in parts.chain([target.as_bytes()]) {
+            hash.update(part);
+            hash.update(b"\n");
+        }
+        let request = hash.finish().as_ref().first_chunk().copied().unwrap_or_default();
+        Self { path: Self::path(target.split('?').next().unwrap_or_default()), request }
+    }
+}

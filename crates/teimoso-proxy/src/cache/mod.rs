@@ -1,0 +1,130 @@
+//! The cache for GETs: which requests and answers it takes, and what a call gets from it.
+
+mod key;
+mod store;
+
+pub(crate) use store::Cache;
+
+use std::{sync::Arc, time::Duration};
+
+use http::{
+    HeaderMap, HeaderValue, Method,
+    header::{CACHE_CONTROL, PRAGMA, SET_COOKIE, VARY},
+};
+use teimoso::{
+    Outcome,
+    internal::{
+        clock,
+        engine::{Safety, Summary},
+        http::{SMALL_ANSWER, names},
+        journal::http::is_storable,
+    },
+};
+use tokio::time::timeout;
+
+use crate::{
+    body::RequestBody,
+    call::{Ended, Job, run},
+    config::CacheRules,
+};
+use key::Key;
+use store::{Found, Kept, Landing, Lead};
+
+/// An answer that takes longer than this to arrive is a stream, and its caller should not wait.
+const READ_AHEAD: Duration = Duration::from_secs(2);
+
+/// The cache that this call goes through, if any.
+#[inline]
+pub(crate) fn for_call(job: &Job) -> Option<(Arc<Cache>, CacheRules)> {
+    let rules = job.route().cache?;
+    let plain = job.method == Method::GET
+        && job.prepared.safety == Safety::Idempotent
+        && matches!(&job.body, RequestBody::Kept(blocks) if blocks.is_empty())
+        && !says(&job.headers, "no-store");
+    job.lane.upstream.cache.clone().filter(|_| plain).map(|cache| (cache, rules))
+}
+
+/// Drops what a request that may have changed its path made out of date.
+#[inline]
+pub(crate) fn after_call(job: &Job, summary: &Summary) {
+    if let Some(cache) = &job.lane.upstream.cache
+        && !job.method.is_safe()
+        && summary.attempts > 0
+        && summary.outcome != Some(Outcome::NotSent)
+    {
+        cache.drop_path(Key::path(job.target.path()));
+    }
+}
+
+pub(crate) async fn serve(job: &mut Job, cache: Arc<Cache>, rules: CacheRules) -> Ended {
+    let key = Key::of(&job.target, &job.headers);
+    let refresh = ["no-cache", "max-age=0"].iter().any(|word| says(&job.headers, word));
+    let mut ended = loop {
+        let mut flight = match cache.find(key, if refresh { Duration::ZERO } else { rules.ttl }) {
+            Found::Fresh(kept) => {
+                let summary = Summary { succeeded: true, ..Summary::uncalled(None) };
+                return Ended { answer: kept.answer("cache"), summary };
+            }
+            Found::Lead(lead) => break fetch(job, lead, rules).await,
+            Found::Follow(flight) => flight,
+        };
+        let landed = async { flight.wait_for(Option::is_some).await.ok()?.clone() };
+        match job.wait_before_call(landed).await {
+            Some(Some(Landing::Shared(kept, summary))) => {
+                let summary = Summary { attempts: 0, ..summary };
+                break Ended { answer: kept.answer("cache"), summary };
+            }
+            // Its caller gave up, so another must lead.
+            Some(None) => {}
+            // A call with no time left is refused there.
+            Some(Some(Landing::Private)) | None => break run(job, None).await,
+        }
+    };
+    if ended.summary.may_fall_back
+        && !rules.stale_if_error.is_zero()
+        && let Some(kept) = cache.get(key, rules.ttl.saturating_add(rules.stale_if_error))
+    {
+        job.engine().fell_back(clock::now(), &job.labels(), &ended.summary);
+        (ended.answer, ended.summary.may_fall_back) = (kept.answer("stale"), false);
+    }
+    ended
+}
+
+async fn fetch(job: &Job, lead: Lead<'_>, rules: CacheRules) -> Ended {
+    let mut ended = run(job, None).await;
+    let Ended { answer, summary } = &mut ended;
+    let impatient = job.caller.is_gone() || job.prepared.timeout.is_some();
+    if impatient && !summary.succeeded {
+        return ended;
+    }
+    let good = summary.succeeded && matches!(answer.status().as_u16(), 200 | 203 | 204);
+    let mut kept = None;
+    if may_share(answer.headers()) {
+        // So that one answer cannot push all others out.
+        let largest = usize::try_from(rules.max_size / 16).unwrap_or(usize::MAX).max(SMALL_ANSWER);
+        let _ = timeout(READ_AHEAD, answer.body_mut().read_ahead(largest)).await;
+        kept = Kept::of(answer).map(Arc::new);
+    }
+    let stand_in = answer.headers().get(names::SOURCE).is_some_and(|source| source != "cache");
+    match &kept {
+        Some(kept) if good && !stand_in => lead.keep(kept.clone(), rules.max_size),
+        // The upstream has spoken, perhaps to say that the thing is gone or the caller shut out.
+        _ if !summary.may_fall_back && !stand_in => lead.forget(),
+        _ => {}
+    }
+    lead.land(kept.map_or(Landing::Private, |kept| Landing::Shared(kept, summary.clone())));
+    ended
+}
+
+fn may_share(answer: &HeaderMap) -> bool {
+    !says(answer, "no-store")
+        && !answer.contains_key(SET_COOKIE)
+        && !answer.get_all(VARY).iter().any(|names| names.as_bytes().contains(&b'*'))
+        && is_storable(answer)
+}
+
+fn says(headers: &HeaderMap, directive: &str) -> bool {
+    let values = headers.get_all(CACHE_CONTROL).into_iter().chain(headers.get_all(PRAGMA));
+    let mut items = values.map(HeaderValue::as_bytes).flat_map(|list| list.split(|b| *b == b','));
+    items.any(|item| item.trim_ascii().eq_ignore_ascii_case(directive.as_bytes()))
+}
