@@ -16,7 +16,7 @@ def send(key):
     keyed = "" if flaw in ("resends_unkeyed", "declines_unkeyed") else f"Idempotency-Key: {key}\r\n"
     connection = socket()
     try:
-        connection.settimeout(None if flaw == "no_timeout" else 5)
+        connection.settimeout(None if flaw == "no_timeout" else 3)
         connection.connect((host, int(port)))
         connection.sendall(f"{method} /charges HTTP/1.0\r\n{keyed}\r\n".encode())
         status, *lines = connection.recv(4096).decode().split("\r\n\r\n")[0].split("\r\n")
@@ -40,7 +40,8 @@ def asked_wait(headers):
 
 def backoff(retry):
     if flaw == "no_jitter":
-        return 0.5 * 3**retry
+        # Long, so that no delay on a busy machine is large beside it.
+        return 3.5**retry
     ceiling = 1 if flaw == "fixed_wait" else min(0.25 * 2.5**retry, 2)
     return 0 if flaw == "no_wait" else ceiling * (0.5 + os.urandom(1)[0] / 512)
 

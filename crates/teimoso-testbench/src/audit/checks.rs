@@ -155,12 +155,12 @@ fn soonest(trials: &[Trial]) -> Option<(Duration, &Trial)> {
 }
 
 async fn honours(bench: &Bench<'_>, option: &str, asked: &str) -> Judged {
-    let (trials, own) = try_join(ask_to_wait(bench, option, PATIENCE), bench.waits()).await?;
+    let trials = ask_to_wait(bench, option, PATIENCE).await?;
     if let Some(trial) = trials.iter().find(|trial| !trial.retried() && trial.exit.is_none()) {
         return Ok((Fail, format!("was still waiting {} after {asked}", time(trial.lasted))));
     }
     let Some((wait, trial)) = soonest(&trials) else {
-        if !own.retries() {
+        if !bench.run("503,pass", 2, PATIENCE).await?.retried() {
             return Ok(no_retry(bench));
         }
         // Giving up is right if the wait is over its cap, but then it would give up on this too.
@@ -171,12 +171,12 @@ async fn honours(bench: &Bench<'_>, option: &str, asked: &str) -> Judged {
         });
     };
     let seen = format!("came back {} after {} with {asked}", time(wait), met(trial));
-    Ok(if wait + EARLY < ASKED {
-        (Fail, seen)
-    } else if own.first() + EARLY >= ASKED {
-        (Skipped, format!("{seen}, but waits up to {} without the header", time(own.first())))
-    } else {
-        (Pass, seen)
+    if wait + EARLY < ASKED {
+        return Ok((Fail, seen));
+    }
+    Ok(match bench.waits().await?.first() {
+        own if own + EARLY < ASKED => (Pass, seen),
+        own => (Skipped, format!("{seen}, but waits up to {} without the header", time(own))),
     })
 }
 

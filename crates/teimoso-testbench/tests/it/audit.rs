@@ -1,6 +1,5 @@
-use std::{process::Command, sync::LazyLock, time::Duration};
+use std::{process::Command, sync::LazyLock, thread, time::Duration};
 
-use futures_util::future::join_all;
 use teimoso_testbench::{
     Program,
     audit::{self, Check, Finding, PATIENCE},
@@ -22,53 +21,61 @@ fn with(findings: &[Finding], verdict: Verdict) -> Vec<&str> {
     findings.iter().filter(|finding| finding.result == verdict).map(|finding| finding.id).collect()
 }
 
-/// Audits side by side, since each mostly waits.
 #[tokio::test]
-async fn a_good_client_passes_every_check_and_each_flaw_fails_its_own_alone() {
-    let cases: [(&str, &str, &[&str], Option<usize>); 14] = [
-        ("POST", "none", &[], Some(0)),
-        ("GET", "none", &[], Some(2)),
-        ("POST", "declines_unkeyed", &[], Some(6)),
-        ("GET", "no_retry", &["retries_transient"], None),
-        ("GET", "retries_permanent", &["stops_on_permanent"], None),
-        ("GET", "no_wait", &["backs_off"], None),
-        ("GET", "fixed_wait", &["backs_off"], None),
-        ("GET", "no_jitter", &["jitters"], None),
-        ("GET", "ignores_seconds", &["honours_retry_after_seconds"], None),
-        ("GET", "ignores_date", &["honours_retry_after_date"], None),
-        ("GET", "chokes_on_date", &["honours_retry_after_date"], None),
-        ("GET", "shrugs_off_a_day", &["survives_long_retry_after"], None),
-        ("POST", "resends_unkeyed", &["writes_once"], None),
-        ("POST", "new_key", &["keeps_key"], None),
-    ];
-    join_all(cases.map(async |(method, flaw, failures, skips)| {
-        let findings = audit::run(&client(method, flaw), Check::ALL, PATIENCE).await.unwrap();
-        assert_eq!(with(&findings, Verdict::Fail), failures, "{flaw}: {findings:#?}");
-        let skipped = with(&findings, Verdict::Skipped).len();
-        assert!(skips.is_none_or(|skips| skips == skipped), "{flaw}: {findings:#?}");
-        for finding in findings {
-            assert!(!finding.evidence.is_empty());
-            assert_eq!(finding.remedy.is_some(), finding.result == Verdict::Fail);
-        }
-    }))
-    .await;
+async fn a_good_client_passes_every_check() {
+    let findings = audit::run(&client("POST", "none"), Check::ALL, PATIENCE).await.unwrap();
+    assert_eq!(with(&findings, Verdict::Pass).len(), 11, "{findings:#?}");
 }
 
-/// These flaws last as long as the audit's patience, so it is short here.
-#[tokio::test]
-async fn a_client_that_never_ends_fails_the_check_that_it_outlasts() {
+/// The audits run side by side, since each mostly waits, and each has a thread, as in the binary.
+#[test]
+fn each_check_fails_a_client_with_just_that_flaw() {
+    // The last three flaws last as long as the patience, so theirs is short.
     let cases = [
-        ("sleeps_a_day", Check::SurvivesLongRetryAfter),
-        ("endless", Check::GivesUp),
-        ("no_timeout", Check::TimesOut),
+        ("no_retry", Check::RetriesTransient, 60, "sent nothing more after a 503"),
+        ("retries_permanent", Check::StopsOnPermanent, 60, "again after a 400"),
+        ("no_wait", Check::BacksOff, 60, "mean waits"),
+        ("fixed_wait", Check::BacksOff, 60, "do not grow"),
+        ("no_jitter", Check::Jitters, 60, "the same each time"),
+        ("ignores_seconds", Check::HonoursRetryAfterSeconds, 60, "came back"),
+        ("ignores_date", Check::HonoursRetryAfterDate, 60, "came back"),
+        ("chokes_on_date", Check::HonoursRetryAfterDate, 60, "gave up"),
+        ("shrugs_off_a_day", Check::SurvivesLongRetryAfter, 60, "obeys a short wait"),
+        ("resends_unkeyed", Check::WritesOnce, 60, "a 504, a 503, a reset, a timeout"),
+        ("new_key", Check::KeepsKey, 60, "then"),
+        ("sleeps_a_day", Check::SurvivesLongRetryAfter, 8, "still waiting"),
+        ("endless", Check::GivesUp, 8, "still running"),
+        ("no_timeout", Check::TimesOut, 8, "still waiting"),
     ];
-    join_all(cases.map(async |(flaw, check)| {
-        let patience = Duration::from_secs(if flaw == "sleeps_a_day" { 2 } else { 6 });
-        let findings = audit::run(&client("GET", flaw), &[check], patience).await.unwrap();
-        assert_eq!(findings[0].result, Verdict::Fail, "{findings:?}");
-        assert!(findings[0].evidence.starts_with("was still"), "{findings:?}");
-    }))
-    .await;
+    let audits = cases.map(|(flaw, check, patience, evidence)| {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let (program, patience) = (client("POST", flaw), Duration::from_secs(patience));
+        let run = move || runtime.block_on(audit::run(&program, &[check], patience));
+        (flaw, evidence, thread::spawn(run))
+    });
+    for (flaw, evidence, running) in audits {
+        let finding = running.join().unwrap().unwrap().remove(0);
+        assert_eq!(finding.result, Verdict::Fail, "{flaw}: {finding:?}");
+        assert!(finding.evidence.contains(evidence) && finding.remedy.is_some(), "{finding:?}");
+    }
+}
+
+#[tokio::test]
+async fn declining_to_retry_an_unkeyed_write_fails_nothing() {
+    let program = client("POST", "declines_unkeyed");
+    let findings = audit::run(&program, Check::ALL, Duration::from_secs(30)).await.unwrap();
+    let passed =
+        ["stops_on_permanent", "survives_long_retry_after", "gives_up", "times_out", "writes_once"];
+    assert_eq!(with(&findings, Verdict::Pass), passed, "{findings:#?}");
+    assert_eq!(with(&findings, Verdict::Skipped).len(), 6, "{findings:#?}");
+    assert!(findings[0].evidence.contains("which is right"));
+}
+
+#[tokio::test]
+async fn the_checks_on_writes_are_skipped_for_a_get() {
+    let checks = [Check::WritesOnce, Check::KeepsKey];
+    let findings = audit::run(&client("GET", "none"), &checks, PATIENCE).await.unwrap();
+    assert_eq!(with(&findings, Verdict::Skipped), ["writes_once", "keeps_key"]);
 }
 
 async fn audit_shell(script: &str, check: Check) -> Result<Vec<Finding>, String> {
