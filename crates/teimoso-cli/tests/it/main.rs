@@ -6,6 +6,7 @@ mod fleet;
 mod journal;
 mod mock;
 mod nginx;
+mod operating;
 mod process;
 mod proxy;
 mod simulate;

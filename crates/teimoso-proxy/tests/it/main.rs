@@ -1,6 +1,7 @@
 //! The gateway between real sockets. What was sent is counted at the upstream.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod admin;
 mod answers;
 mod bodies;
 mod breaker;

@@ -52,3 +52,8 @@ pub fn is_routine(summary: &Summary) -> bool {
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
+
+#[cfg(all(doctest, feature = "webhook"))]
+#[doc = include_str!("../../../../docs/operating.md")]
+#[doc = include_str!("../../../../docs/alerts.md")]
+struct Manual;

@@ -4,5 +4,6 @@
 mod fleet;
 #[cfg(all(feature = "journal", feature = "http"))]
 mod journal;
+mod observe;
 #[cfg(feature = "http")]
 mod profiles;

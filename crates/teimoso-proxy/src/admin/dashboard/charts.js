@@ -5,7 +5,7 @@ const SLOTS = 60;
 
 /**
  * @typedef {"good" | "info" | "warn" | "bad" | "doubt" | "idle"} Tone
- * @typedef {{name: string, tone: Tone, values: (number | null)[], dashed?: boolean}} Series
+ * @typedef {{name: string, tone: Tone, values: (number | null)[], stroke?: "dashed" | "dots"}} Series
  * @typedef {object} Chart
  * @property {string} title
  * @property {"bars" | "lines"} shape Bars are stacked; lines are on a logarithmic scale.
@@ -33,6 +33,9 @@ const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignif
 
 /** @param {number} value */
 export const amount = (value) => compact.format(value < 100 ? Number(value.toFixed(value < 1 ? 2 : 1)) : value);
+
+/** @param {number} value */
+export const count = (value) => (value < 1e6 ? value.toLocaleString("en") : compact.format(value));
 
 /** @param {number} ms */
 export const millis = (ms) => (ms < 999.5 ? `${amount(ms < 10 ? ms : Math.round(ms))} ms` : `${amount(ms / 1000)} s`);
@@ -91,17 +94,18 @@ function logarithmic({ series }) {
  */
 function marks({ shape, series }, { y }, first) {
   const stacked = new Array(SLOTS).fill(0);
-  return series.map(({ values, tone, dashed }) => {
+  return series.map(({ values, tone, stroke }) => {
     const steps = values.map((value, at) => {
       if (value === null) return "";
       if (shape === "lines") {
-        return `${(values[at - 1] ?? null) === null ? "M" : "L"}${first + at + 0.5} ${y(value)}h0.001`;
+        const joined = stroke !== "dots" && (values[at - 1] ?? null) !== null;
+        return `${joined ? "L" : "M"}${first + at + 0.5} ${y(value)}h0.001`;
       }
       const base = stacked[at];
       stacked[at] += value;
       return value ? `M${first + at + 0.12} ${y(base)}V${Math.min(y(stacked[at]), y(base) - 1)}h0.76V${y(base)}z` : "";
     });
-    return path(steps.join(""), shape === "bars" ? "bars" : dashed ? "line dashed" : "line", tone);
+    return path(steps.join(""), shape === "bars" ? "bars" : `line ${stroke ?? ""}`, tone);
   });
 }
 

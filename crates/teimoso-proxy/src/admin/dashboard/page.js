@@ -1,6 +1,6 @@
 // Reads /status every second, and shows it.
 
-import { amount, draw, el, millis, span } from "./charts.js";
+import { amount, count, draw, el, millis, span } from "./charts.js";
 
 /**
  * @typedef {import("./charts.js").Tone} Tone
@@ -88,10 +88,10 @@ function press(group, value) {
 const words = (name) => name.charAt(0).toUpperCase() + name.slice(1).replaceAll("_", " ");
 
 /**
- * @param {number} count
+ * @param {number} many
  * @param {string} noun
  */
-const several = (count, noun) => `${amount(count)} ${noun}${count === 1 ? "" : "s"}`;
+const several = (many, noun) => `${count(many)} ${noun}${many === 1 ? "" : "s"}`;
 
 /**
  * Rounds down, so that only all is 100%.
@@ -135,16 +135,16 @@ function figures({ last_minute: minute, total, budget_left, in_flight, journal_o
   const unknown = journal_open_entries ?? total.unknown_outcomes;
   const retried = minute.latency_with_retries_ms;
   return [
-    figure("Calls, last minute", amount(minute.calls), `${amount(in_flight)} in flight`),
+    figure("Calls, last minute", count(minute.calls), `${count(in_flight)} in flight`),
     figure("Succeeded", percent(minute.succeeded, minute.calls),
-      `${amount(minute.failed)} failed, ${amount(minute.refused)} refused`, lost > minute.calls / 10 && "bad"),
+      `${count(minute.failed)} failed, ${count(minute.refused)} refused`, lost > minute.calls / 10 && "bad"),
     figure("Needed a retry", percent(minute.needed_retry, minute.calls - minute.refused),
       minute.needed_retry ? `${percent(minute.recovered, minute.needed_retry)} of them recovered` : "none did"),
     figure("Mean latency", time(minute.latency_without_retries_ms),
       retried === null ? "without retries" : `${millis(retried)} with retries`),
     figure("Retry budget left", budget_left === null ? "Off" : `${Math.round(100 * left)}%`,
       budget_left === null ? "retries have no limit" : el("div", { class: "meter" }, level), left < 0.2 && "bad"),
-    figure("Unknown outcomes", amount(unknown),
+    figure("Unknown outcomes", count(unknown),
       journal_open_entries === null ? "since the start" : "open in the journal", unknown > 0 && "doubt"),
   ];
 }
@@ -165,8 +165,8 @@ function timeline({ charts }) {
  * @param {Upstream} upstream
  */
 function charts(card, { charts: { bars }, baseline_ms }) {
-  /** @type {(name: string, tone: Tone, count: (bar: Period) => number) => import("./charts.js").Series} */
-  const rate = (name, tone, count) => ({ name, tone, values: bars.map((bar) => count(bar) / Math.max(bar.seconds, 1)) });
+  /** @type {(name: string, tone: Tone, of: (bar: Period) => number) => import("./charts.js").Series} */
+  const rate = (name, tone, of) => ({ name, tone, values: bars.map((bar) => of(bar) / Math.max(bar.seconds, 1)) });
   draw(find(".calls", card), {
     title: "Calls a second", shape: "bars", show: amount, minutes,
     series: [
@@ -186,9 +186,9 @@ function charts(card, { charts: { bars }, baseline_ms }) {
   /** @type {import("./charts.js").Series[]} */
   const series = [
     { name: "no retry", tone: "good", values: bars.map((bar) => bar.latency_without_retries_ms) },
-    { name: "with retries", tone: "info", values: bars.map((bar) => bar.latency_with_retries_ms) },
+    { name: "with retries", tone: "info", stroke: "dots", values: bars.map((bar) => bar.latency_with_retries_ms) },
   ];
-  if (baseline_ms !== null) series.push({ name: "baseline", tone: "idle", dashed: true, values: bars.map(() => baseline_ms) });
+  if (baseline_ms !== null) series.push({ name: "baseline", tone: "idle", stroke: "dashed", values: bars.map(() => baseline_ms) });
   draw(find(".latency", card), { title: "Mean latency", shape: "lines", show: millis, minutes, series });
 }
 
@@ -199,7 +199,7 @@ function failure(call) {
     const chip = el("span", { class: "try", tone, title: `Attempt ${attempt} took ${millis(took_ms)}` }, `${http_status ?? error}`);
     const before = call.attempts[index - 1];
     if (!before) return [chip];
-    return [el("span", { class: "wait" }, `${millis(sent_ms - before.sent_ms - before.took_ms)} →`), el("wbr", {}), chip];
+    return [el("span", { class: "wait" }, `wait ${millis(sent_ms - before.sent_ms - before.took_ms)}`), el("wbr", {}), chip];
   });
   const reference = call.reference ? [el("span", {}, ` ${call.reference}`)] : [];
   const unknown = call.outcome === "unknown";
