@@ -72,7 +72,7 @@ fn policies() -> Vec<Recipe> {
         ("none", "one attempt", unguarded(1)),
         ("naive", "three retries at once", unguarded(4).base(Duration::ZERO)),
         ("backoff", "six attempts, with full jitter", unguarded(6)),
-        ("classic", "five failures open it for 30s", Preset::Classic.into()),
+        ("classic", "a breaker that opens for 30s", Preset::Classic.into()),
         ("patient", "the default, with six attempts", Preset::Patient.into()),
         ("default", "backoff, budget and breaker", Settings::new()),
         (

@@ -31,27 +31,33 @@ pub struct Attempt {
 struct Slot<'e, T> {
     call: Call<'e>,
     tag: T,
-    /// The one timer that still counts for this call.
-    timer: u64,
+    /// When it is next turned. A timer for any other time is out of date.
+    due: Option<Time>,
     /// The attempt in flight, with the result that it has when the timer fires.
     out: Option<(u64, Permit, Verdict)>,
 }
 
-/// Ordered by time, then by when it was set.
+/// A time, then a slot, as one number: comparing timers is the simulator's largest cost.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Timer {
-    at: Time,
-    id: u64,
-    slot: usize,
+struct Timer(Reverse<u128>);
+
+impl Timer {
+    fn new(at: Time, slot: usize) -> Self {
+        Self(Reverse(u128::from(at.0) << 64 | slot as u128))
+    }
+
+    fn parts(&self) -> (Time, usize) {
+        (Time((self.0.0 >> 64) as u64), self.0.0 as u64 as usize)
+    }
 }
 
-/// Wakes the call in a slot, if the slot's timer is still the one named.
-struct Alarm(mpsc::Sender<(usize, u64)>, usize, u64);
+/// Wakes the held call in a slot.
+struct Alarm(mpsc::Sender<usize>, usize);
 
 impl Wake for Alarm {
     fn wake(self: Arc<Self>) {
         // With the driver gone, there is nobody to wake.
-        let _ = self.0.send((self.1, self.2));
+        let _ = self.0.send(self.1);
     }
 }
 
@@ -61,17 +67,16 @@ const TIMEOUT: Verdict = Verdict::fault(Fault::Timeout, true);
 pub struct Driver<'e, T> {
     now: Time,
     slots: Slab<Slot<'e, T>>,
-    timers: BinaryHeap<Reverse<Timer>>,
-    last_id: u64,
-    alarms: mpsc::Sender<(usize, u64)>,
-    woken: mpsc::Receiver<(usize, u64)>,
+    timers: BinaryHeap<Timer>,
+    attempts: u64,
+    /// Made when a call is first held, which most policies never do.
+    alarms: Option<(mpsc::Sender<usize>, mpsc::Receiver<usize>)>,
 }
 
 impl<'e, T: Copy> Driver<'e, T> {
     pub fn new() -> Self {
-        let (alarms, woken) = mpsc::channel();
         let (slots, timers) = (Slab::new(), BinaryHeap::new());
-        Self { now: Time(0), slots, timers, last_id: 0, alarms, woken }
+        Self { now: Time(0), slots, timers, attempts: 0, alarms: None }
     }
 
     pub fn now(&self) -> Time {
@@ -82,10 +87,11 @@ impl<'e, T: Copy> Driver<'e, T> {
         self.slots.len()
     }
 
-    /// Takes a call that began at `at`, which is no earlier than any event so far.
-    pub fn add(&mut self, at: Time, call: Call<'e>, tag: T) {
-        let slot = self.slots.insert(Slot { call, tag, timer: 0, out: None });
-        self.set_timer(slot, at);
+    /// Moves time on to `at`, when this call began, and turns it. Nothing may be due before then.
+    pub fn add(&mut self, at: Time, call: Call<'e>, tag: T) -> Option<Event<T>> {
+        self.now = at;
+        let slot = self.slots.insert(Slot { call, tag, due: None, out: None });
+        self.turn(slot)
     }
 
     /// Gives an attempt its result at `at`, unless it times out first. If the attempt is still in
@@ -112,21 +118,18 @@ impl<'e, T: Copy> Driver<'e, T> {
     /// Moves time on to the next event, if there is one up to `until`.
     pub fn next(&mut self, until: Time) -> Option<Event<T>> {
         loop {
-            let (slot, timer) = match self.woken.try_recv() {
-                Ok(woken) => woken,
-                Err(_) => {
-                    self.timers.peek().filter(|timer| timer.0.at <= until)?;
-                    let Timer { at, id, slot } = self.timers.pop()?.0;
-                    if is_set(&self.slots, slot, id) {
-                        self.now = at;
-                    }
-                    (slot, id)
+            while let Some(slot) = self.alarms.as_ref().and_then(|both| both.1.try_recv().ok()) {
+                if self.slots.get(slot).is_some_and(|slot| slot.call.is_held()) {
+                    self.set_timer(slot, self.now);
                 }
-            };
-            if is_set(&self.slots, slot, timer)
-                && let Some(event) = self.turn(slot)
-            {
-                return Some(event);
+            }
+            let (at, slot) = self.timers.peek().map(Timer::parts).filter(|due| due.0 <= until)?;
+            self.timers.pop();
+            if self.slots.get(slot).is_some_and(|slot| slot.due == Some(at)) {
+                self.now = at;
+                if let Some(event) = self.turn(slot) {
+                    return Some(event);
+                }
             }
         }
     }
@@ -138,18 +141,17 @@ impl<'e, T: Copy> Driver<'e, T> {
         }
         match slot.call.next(self.now) {
             Step::Send(permit) => {
-                self.last_id += 1;
-                let attempt = Attempt { slot: index, id: self.last_id, number: permit.attempt };
-                (slot.timer, slot.out) = (0, Some((attempt.id, permit, TIMEOUT)));
+                self.attempts += 1;
+                let attempt = Attempt { slot: index, id: self.attempts, number: permit.attempt };
+                (slot.due, slot.out) = (None, Some((attempt.id, permit, TIMEOUT)));
                 Some(Event::Sent(attempt, slot.tag))
             }
             Step::Wait(until) => {
-                let timer = self.set_timer(index, until);
-                let call = &self.slots.get(index).filter(|slot| slot.call.is_held())?.call;
-                let waker = Waker::from(Arc::new(Alarm(self.alarms.clone(), index, timer)));
-                if call.poll_woken(&waker).is_ready() {
-                    waker.wake();
-                }
+                let woken = slot.call.is_held() && {
+                    let alarms = self.alarms.get_or_insert_with(mpsc::channel).0.clone();
+                    slot.call.poll_woken(&Waker::from(Arc::new(Alarm(alarms, index)))).is_ready()
+                };
+                self.set_timer(index, if woken { self.now } else { until.max(self.now) });
                 None
             }
             Step::Finish(summary) => {
@@ -158,23 +160,17 @@ impl<'e, T: Copy> Driver<'e, T> {
         }
     }
 
-    fn set_timer(&mut self, slot: usize, at: Time) -> u64 {
-        self.last_id += 1;
-        let id = self.last_id;
+    fn set_timer(&mut self, slot: usize, at: Time) {
+        // A call that is turned early leaves its timer behind, perhaps days ahead.
+        if self.timers.len() > 2 * self.slots.capacity() + 64 {
+            let timers = self.slots.iter().map(|(index, slot)| Some(Timer::new(slot.due?, index)));
+            self.timers = timers.flatten().collect();
+        }
         if let Some(slot) = self.slots.get_mut(slot) {
-            slot.timer = id;
+            slot.due = Some(at);
         }
-        // A call that is woken early leaves its timer behind, perhaps days ahead.
-        if self.timers.len() > 2 * self.slots.len() + 64 {
-            self.timers.retain(|timer| is_set(&self.slots, timer.0.slot, timer.0.id));
-        }
-        self.timers.push(Reverse(Timer { at: at.max(self.now), id, slot }));
-        id
+        self.timers.push(Timer::new(at, slot));
     }
-}
-
-fn is_set<T>(slots: &Slab<Slot<'_, T>>, slot: usize, timer: u64) -> bool {
-    slots.get(slot).is_some_and(|slot| slot.timer == timer)
 }
 
 #[cfg(test)]
@@ -198,8 +194,10 @@ mod tests {
     }
 
     fn send<'e>(driver: &mut Driver<'e, ()>, engine: &'e Engine) -> Attempt {
-        driver.add(driver.now(), engine.begin(driver.now(), Safety::Idempotent), ());
-        let Some(Event::Sent(attempt, ())) = driver.next(END) else { panic!("nothing was sent") };
+        let call = engine.begin(driver.now(), Safety::Idempotent);
+        let Some(Event::Sent(attempt, ())) = driver.add(driver.now(), call, ()) else {
+            panic!("nothing was sent")
+        };
         attempt
     }
 

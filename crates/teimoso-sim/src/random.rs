@@ -25,11 +25,10 @@ impl Stream {
 
 /// When the calls of a run with this seed begin: a Poisson process of `rate` a second.
 pub fn arrivals(rate: f64, duration: Duration, seed: u64) -> impl Iterator<Item = Duration> {
-    let (mut rng, mut at) = (Stream::Arrivals.of(seed), Duration::ZERO);
+    let (mut rng, mut nanos, mean_gap) = (Stream::Arrivals.of(seed), 0u64, 1e9 / rate);
     iter::from_fn(move || {
-        let gap = -libm::log(1.0 - rng.f64()) / rate;
-        at = at.saturating_add(Duration::from_nanos((gap * 1e9).round() as u64));
-        (at < duration).then_some(at)
+        nanos = nanos.saturating_add((-libm::log(1.0 - rng.f64()) * mean_gap) as u64);
+        Some(Duration::from_nanos(nanos)).filter(|at| *at < duration)
     })
 }
 

@@ -20,7 +20,7 @@ use crate::{
     world::{Traffic, World},
 };
 
-const EVENTS_BETWEEN_REPORTS: u64 = 1 << 16;
+const STEPS_BETWEEN_REPORTS: u64 = 1 << 16;
 
 #[derive(Clone, Copy, Debug)]
 struct Tag {
@@ -73,20 +73,24 @@ pub fn run(
         failure: verdict(contender, false, None),
     };
 
-    let mut events = 0u64;
+    let mut steps = 0u64;
+    let mut step = |now: Time| {
+        steps += 1;
+        if steps.is_multiple_of(STEPS_BETWEEN_REPORTS) {
+            progress((now - Time(0)).div_duration_f64(world.duration).min(1.0));
+        }
+    };
     let times = times.map(|at| Some(Time(0) + at)).chain([None]);
     for (call, arrival) in (0..).zip(times) {
         while let Some(event) = run.driver.next(arrival.unwrap_or(Time(u64::MAX))) {
             run.handle(event)?;
-            events += 1;
-            if events.is_multiple_of(EVENTS_BETWEEN_REPORTS) {
-                progress((run.driver.now() - Time(0)).div_duration_f64(world.duration).min(1.0));
-            }
+            step(run.driver.now());
         }
         if let Some(at) = arrival {
             run.meter.call(at);
             let process = picks.u64(..processes) as usize;
             run.begin(at, Tag { call, process, tier: 0, parent: None, unlucky: false })?;
+            step(at);
         }
     }
     progress(1.0);
@@ -104,12 +108,9 @@ impl Run<'_> {
             )));
         }
         let engine = self.engines.get(tag.process).and_then(|all| all.get(usize::from(tag.tier)));
-        if let Some(engine) = engine {
-            let intent =
-                Intent { policy: Some(&self.contender.policy), ..Safety::Idempotent.into() };
-            self.driver.add(at, engine.begin(at, intent), tag);
-        }
-        Ok(())
+        let intent = Intent { policy: Some(&self.contender.policy), ..Safety::Idempotent.into() };
+        let event = engine.and_then(|engine| self.driver.add(at, engine.begin(at, intent), tag));
+        event.map_or(Ok(()), |event| self.handle(event))
     }
 
     fn handle(&mut self, event: Event<Tag>) -> Result<(), Refusal> {
