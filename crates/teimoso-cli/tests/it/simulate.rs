@@ -177,3 +177,27 @@ fn a_long_run_shows_progress() {
     child.wait().unwrap();
     assert!(line.unwrap().unwrap().starts_with("simulating: "));
 }
+
+const GUIDE: &str = include_str!("../../../../docs/choosing-a-policy.md");
+
+#[test]
+fn the_overload_plot_and_table_in_the_docs_are_what_their_command_gives() {
+    let command = GUIDE.lines().find(|line| line.ends_with("docs/plots/overload.svg")).unwrap();
+    let words = command.replace("$ teimoso simulate ", "").replace("docs/plots/", "");
+    let (output, folder) = simulate(&words, "");
+    let plot = fs::read_to_string(folder.path().join("overload.svg")).unwrap();
+    let current = plot == include_str!("../../../../docs/plots/overload.svg")
+        && GUIDE.contains(&format!("{command}\n{}```", stdout(&output)));
+    assert!(current, "the figures have changed; run scripts/plots, and read the page again");
+}
+
+#[test]
+fn each_setting_that_restores_a_taught_value_is_accepted() {
+    let rows = GUIDE.lines().skip_while(|line| !line.starts_with("| Taught")).skip(2);
+    let settings: Vec<_> =
+        rows.map_while(|row| row.strip_suffix("` |")?.rsplit('`').next()).collect();
+    assert!(settings.len() >= 4);
+    for setting in settings {
+        assert_eq!(results("blip --rate 1 --policy config --config my.toml", setting).len(), 1);
+    }
+}
