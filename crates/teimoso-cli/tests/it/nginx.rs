@@ -11,7 +11,7 @@ use std::{
 
 use crate::{process::*, teimoso};
 
-fn start_nginx(folder: &Path, address: SocketAddr, http2: &str) -> Process {
+pub fn start_nginx(folder: &Path, address: SocketAddr, http2: &str) -> Process {
     let config = format!(
         "daemon off; master_process off; pid nginx.pid; error_log stderr crit; events {{}}
          http {{

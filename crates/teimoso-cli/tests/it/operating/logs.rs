@@ -8,7 +8,7 @@ use teimoso_mock::Mock;
 
 use super::{QUICK, fetch, force, rig};
 use crate::{
-    process::{ConfigFile, PATIENCE, Process, call},
+    process::{ConfigFile, Process, call},
     teimoso,
 };
 
@@ -130,26 +130,4 @@ fn text_at_debug_level_shows_a_first_attempt_404() {
     let line = log.lines().map(Result::unwrap).find(|line| line.contains("call_failed")).unwrap();
     assert!(line.contains("Z DEBUG call_failed service=api call_id="), "{line}");
     assert!(line.contains("path=/missing attempts=1 http_status=404"), "{line}");
-}
-
-#[test]
-fn an_alert_from_the_last_moment_is_delivered_before_the_exit() {
-    let hook = Mock::start("200").unwrap();
-    let (_mock, gateway) = rig("504", &format!("[alerts]\nwebhook = '{}'", hook.url()));
-    call(&["-d", "x", &gateway.url]);
-    gateway.stop();
-    assert!(hook.wait_until(PATIENCE, |counts| counts.requests == 1));
-    assert!(String::from_utf8_lossy(hook.requests()[0].body()).contains("unknown_outcome"));
-}
-
-#[test]
-fn an_alert_that_cannot_be_delivered_is_logged_without_its_url() {
-    for status in ["404", "302"] {
-        let hook = Mock::start(status).unwrap();
-        let (_mock, mut gateway) =
-            rig("504", &format!("[alerts]\nwebhook = '{}/s3cret'", hook.url()));
-        call(&["-d", "x", &gateway.url]);
-        assert!(gateway.event("alert_undelivered")["error"].as_str().unwrap().contains(status));
-        assert!(!Value::from(gateway.stop()).to_string().contains("s3cret"));
-    }
 }

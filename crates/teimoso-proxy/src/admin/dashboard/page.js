@@ -143,7 +143,7 @@ function figures({ last_minute: minute, total, budget_left, in_flight, journal_o
     figure("Mean latency", time(minute.latency_without_retries_ms),
       retried === null ? "without retries" : `${millis(retried)} with retries`),
     figure("Retry budget left", budget_left === null ? "Off" : `${Math.round(100 * left)}%`,
-      budget_left === null ? "retries have no limit" : el("div", { class: "meter" }, level), left < 0.2 && "bad"),
+      budget_left === null ? "no shared limit on retries" : el("div", { class: "meter" }, level), left < 0.2 && "bad"),
     figure("Unknown outcomes", count(unknown),
       journal_open_entries === null ? "since the start" : "open in the journal", unknown > 0 && "doubt"),
   ];

@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser::SerializeMap};
+use teimoso_input::Scalar;
 
 #[cfg(feature = "webhook")]
 use super::post::{Format, Post};
@@ -161,8 +162,18 @@ struct Table {
     failure_streak: Option<Value<OrOff<u32>>>,
     latency: Option<Value<OrOff<f64>>>,
     unknown_outcome: Option<Value<bool>>,
-    webhook: Option<String>,
-    alertmanager: Option<String>,
+    webhook: Option<Value<OrOff<Url>>>,
+    alertmanager: Option<Value<OrOff<Url>>>,
+}
+
+struct Url(#[cfg_attr(not(feature = "webhook"), expect(dead_code))] String);
+
+impl Scalar for Url {
+    const EXPECTED: &'static str = "a URL";
+
+    fn parse(text: &str) -> Result<Self, String> {
+        Ok(Self(text.to_owned()))
+    }
 }
 
 /// Values are checked when they are put to use, where an error can name the key.
@@ -178,12 +189,13 @@ impl<'de> Deserialize<'de> for Alerts {
             .failure_streak(or(table.failure_streak, usual.failure_streak))
             .latency(or(table.latency, usual.latency))
             .unknown_outcome(table.unknown_outcome.map_or(usual.unknown_outcome, |on| on.0));
+        let (webhook, manager) = (or(table.webhook, None), or(table.alertmanager, None));
         #[cfg(feature = "webhook")]
         let alerts = {
-            let alerts = table.webhook.iter().fold(alerts, |alerts, url| alerts.webhook(url));
-            table.alertmanager.iter().fold(alerts, |alerts, url| alerts.alertmanager(url))
+            let alerts = webhook.iter().fold(alerts, |alerts, url| alerts.webhook(&url.0));
+            manager.iter().fold(alerts, |alerts, url| alerts.alertmanager(&url.0))
         };
-        if cfg!(not(feature = "webhook")) && table.webhook.or(table.alertmanager).is_some() {
+        if cfg!(not(feature = "webhook")) && webhook.or(manager).is_some() {
             return Err(de::Error::custom("posting alerts needs teimoso's feature `webhook`"));
         }
         Ok(alerts)

@@ -309,5 +309,7 @@ fn a_threshold_that_cannot_work_is_named() {
         assert_eq!(toml::from_str::<Alerts>(table).unwrap().check().unwrap_err().key(), key);
     }
     assert!(Alerts::new().retry_rate(f64::NAN).check().is_err());
-    assert!(toml::from_str::<Alerts>("retry_rate = '20%'").unwrap().check().is_ok());
+    assert!(
+        toml::from_str::<Alerts>("retry_rate = '20%'\nwebhook = 'off'").unwrap().check().is_ok()
+    );
 }
