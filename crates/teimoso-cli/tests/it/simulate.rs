@@ -201,3 +201,11 @@ fn each_setting_that_restores_a_taught_value_is_accepted() {
         assert_eq!(results("blip --rate 1 --policy config --config my.toml", setting).len(), 1);
     }
 }
+
+#[test]
+fn the_manuals_policy_file_holds_calls_through_a_blip() {
+    let manual = include_str!("../../../../docs/simulator.md");
+    let file = manual.split("```").find_map(|block| block.strip_prefix("toml\n")).unwrap();
+    let rows = results("blip --rate 50 --policy patient --config my.toml", file);
+    assert!(rows[1]["served"].as_f64() > rows[0]["served"].as_f64());
+}
