@@ -1,0 +1,99 @@
+use std::task::Waker;
+
+use teimoso::Stop;
+
+use super::*;
+
+/// Opened at 0, for a second.
+fn opened(toml: &str) -> Rig {
+    let rig = Rig::new(&format!(
+        "{toml}\nbreaker.when_open = 'wait'\nbreaker.consecutive_failures = 1\nbreaker.grace = '0s'"
+    ));
+    rig.send(0).unwrap().land(0, "certificate");
+    rig
+}
+
+fn hold(rig: &Rig, count: u64) -> Vec<Call<'_>> {
+    let held = |_| {
+        let mut call = rig.engine.begin(at(1), Safety::Write);
+        assert!(matches!(call.next(at(1)), Step::Wait(_)) && call.is_held());
+        call
+    };
+    (0..count).map(held).collect()
+}
+
+fn is_woken(call: &Call<'_>) -> bool {
+    call.poll_woken(Waker::noop()).is_ready()
+}
+
+/// Lets the first call probe with success at 1 s, and gives the time at which each other is sent.
+fn releases(mut calls: Vec<Call<'_>>) -> Vec<u128> {
+    let mut now = at(1000);
+    let release = |call: &mut Call<'_>| loop {
+        match call.next(now) {
+            Step::Wait(until) => now = until,
+            Step::Send(permit) => {
+                call.record(now, permit, Verdict::SUCCESS);
+                return (now - at(1000)).as_millis();
+            }
+            Step::Finish(summary) => panic!("{summary}"),
+        }
+    };
+    calls.iter_mut().map(release).skip(1).collect()
+}
+
+#[test]
+fn held_call_spends_no_attempt_budget_or_waiting_time() {
+    let rig = opened(
+        "retry = { max_attempts = 1, max_total_wait = '1ms' }\nbudget = { ratio = 0, min_per_second = 0 }",
+    );
+    let story = rig.run(100, Safety::Write, "201");
+    assert!(story.summary.succeeded);
+    assert_eq!((story.sent, story.summary.waited()), (vec![ms(900)], ms(900)));
+}
+
+#[test]
+fn call_that_fails_into_an_open_breaker_is_held_for_its_retry() {
+    assert_eq!(opened("").get(1000, "503 200").sent, [ms(0), ms(1100)]);
+}
+
+#[test]
+fn only_the_oldest_is_woken_and_only_it_probes() {
+    let rig = opened("");
+    let mut calls = hold(&rig, 3);
+    assert!(matches!(calls[1].next(at(1000)), Step::Wait(_)));
+    let Step::Send(permit) = calls[0].next(at(1000)) else { panic!("no probe") };
+    assert!(is_woken(&calls[1]) && !is_woken(&calls[2]));
+    assert!(matches!(calls[1].next(at(1000)), Step::Wait(_)) && !is_woken(&calls[1]));
+    calls[0].record(at(1050), permit, Verdict::SUCCESS);
+    assert!(is_woken(&calls[1]) && !is_woken(&calls[2]));
+    assert!(rig.send(1050).is_some(), "a new call goes straight through");
+    drop(calls.remove(1));
+    assert!(is_woken(&calls[1]));
+}
+
+#[test]
+fn held_calls_leave_over_half_the_total_time_and_at_least_ten_a_second() {
+    let (few, many) = (opened(""), opened(""));
+    assert_eq!(releases(hold(&few, 4)), [0, 100, 200]);
+    let times = releases(hold(&many, 3001));
+    assert_eq!((times[1], times[2999]), (10, 29_990));
+}
+
+#[test]
+fn holding_is_bounded_by_max_waiting_and_by_the_deadline() {
+    let rig = opened("breaker.max_waiting = 2");
+    let calls = hold(&rig, 2);
+    assert_eq!(rig.get(1, "200").summary.stop, Some(Stop::BreakerOpen));
+    drop(calls);
+    assert_eq!(rig.engine.status(at(1)).held, 0);
+
+    let hurried =
+        rig.run(1, Intent { timeout: Some(ms(500)), ..Safety::Write.into() }, "201").summary;
+    assert_eq!((hurried.stop, hurried.elapsed), (Some(Stop::BreakerOpen), ms(0)));
+
+    rig.engine.set_breaker_mode(at(1), teimoso::BreakerMode::ForcedOpen);
+    let summary = rig.run(1, Safety::Write, "201").summary;
+    assert_eq!((summary.stop, summary.elapsed), (Some(Stop::Deadline), ms(54_000)));
+    assert_eq!(summary.outcome, Some(teimoso::Outcome::NotSent));
+}

@@ -1,0 +1,90 @@
+use teimoso::Stop;
+
+use super::*;
+
+/// When each of `count` calls that begin together may first be sent, or why not.
+fn turns(rig: &Rig, now: u64, identity: u64, count: usize) -> Vec<Result<u128, Stop>> {
+    let turn = |_| {
+        let mut call = rig.engine.begin(at(now), Intent { identity, ..Safety::Idempotent.into() });
+        match call.next(at(now)) {
+            Step::Send(_) => Ok(0),
+            Step::Wait(until) => Ok((until - at(now)).as_millis()),
+            Step::Finish(summary) => Err(summary.stop.unwrap()),
+        }
+    };
+    (0..count).map(turn).collect()
+}
+
+#[test]
+fn calls_take_evenly_spaced_turns_in_order_after_the_burst() {
+    let rig = Rig::new("rate_limit = { rate = '600/min', burst = 3 }");
+    assert_eq!(turns(&rig, 0, 0, 5), [0, 0, 0, 100, 200].map(Ok));
+    assert_eq!(turns(&rig, 60_000, 0, 4), [0, 0, 0, 100].map(Ok));
+}
+
+#[test]
+fn call_whose_turn_would_come_too_late_is_refused_at_once_and_takes_none() {
+    let rig = Rig::new("rate_limit.rate = '2/s'\ntimeout.total = '1s'");
+    assert_eq!(turns(&rig, 0, 0, 4), [Ok(0), Ok(500), Err(Stop::RateLimit), Err(Stop::RateLimit)]);
+    assert_eq!(rig.get(0, "200").summary.retry_after(), Some(ms(1000)));
+    assert_eq!(turns(&rig, 1000, 0, 1), [Ok(0)]);
+}
+
+#[test]
+fn retries_obey_the_rate() {
+    let story = Rig::new("rate_limit.rate = '1/s'\nretry.base = '1ms'").get(0, "429");
+    assert_eq!(story.sent, [0, 1000, 2000, 3000].map(ms));
+}
+
+#[test]
+fn one_retry_after_pauses_that_identity_which_then_resumes_gradually() {
+    let rig = Rig::new("rate_limit.cooldown = true\nretry.max_attempts = 1");
+    rig.run(0, Intent { identity: 7, ..Safety::Idempotent.into() }, "429:5");
+    assert_eq!(turns(&rig, 0, 8, 2), [Ok(0), Ok(0)]);
+    let paused = turns(&rig, 0, 7, 401);
+    assert_eq!([0, 1, 100, 400].map(|n| paused[n]), [5000, 5100, 6000, 7000].map(Ok));
+    assert_eq!(turns(&rig, 8000, 7, 2), [Ok(0), Ok(0)]);
+}
+
+#[test]
+fn header_that_says_none_are_left_pauses_even_after_a_success() {
+    for (toml, pause) in [("rate_limit.cooldown = true", 30_000), ("", 0)] {
+        let rig = Rig::new(toml);
+        let Flight(_, mut call, permit) = rig.send(0).unwrap();
+        let said = [("ratelimit", "\"day\";r=9;t=80000, \"minute\";r=0;t=30")];
+        call.record(at(0), permit, answer(&rig.engine.policy(), false, 200, &said));
+        assert_eq!(turns(&rig, 0, 0, 1), [Ok(pause)]);
+    }
+}
+
+#[test]
+fn pause_also_holds_a_call_that_already_had_its_turn() {
+    let rig = Rig::new("rate_limit = { rate = '1/s', cooldown = true }\nretry.max_attempts = 1");
+    let first = rig.send(0).unwrap();
+    let mut queued = rig.engine.begin(at(0), Safety::Idempotent);
+    assert!(matches!(queued.next(at(0)), Step::Wait(until) if until == at(1000)));
+    first.land(10, "429:5");
+    assert!(matches!(queued.next(at(1000)), Step::Wait(until) if until == at(5010)));
+    assert!(matches!(queued.next(at(5010)), Step::Send(_)));
+}
+
+#[test]
+fn pause_lasts_an_hour_at_most() {
+    let rig = Rig::new("rate_limit.cooldown = true");
+    rig.get(0, "429:9999999999");
+    assert_eq!(turns(&rig, 1000, 0, 1), [Err(Stop::RateLimit)]);
+    assert_eq!(turns(&rig, 3_600_000, 0, 1), [Ok(0)]);
+}
+
+#[test]
+fn call_that_waited_for_its_turn_asks_the_breaker_again() {
+    let rig =
+        Rig::new("rate_limit.rate = '2/s'\nbreaker = { consecutive_failures = 1, grace = '0s' }");
+    let first = rig.send(0).unwrap();
+    let mut queued = rig.engine.begin(at(0), Safety::Idempotent);
+    assert!(matches!(queued.next(at(0)), Step::Wait(_)));
+    first.land(10, "503");
+    assert!(
+        matches!(queued.next(at(500)), Step::Finish(summary) if summary.stop == Some(Stop::BreakerOpen))
+    );
+}
