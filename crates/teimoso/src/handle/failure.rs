@@ -61,6 +61,14 @@ impl<E> Failure<E> {
         Self::new(error, Class::Failure, Again::Yes, Effect::NotSent)
     }
 
+    /// Keeps the meaning, but says that another attempt would fail too: a rejected certificate is
+    /// `not_sent` and `no_retry`.
+    #[must_use]
+    pub fn no_retry(mut self) -> Self {
+        self.verdict.again = Again::No;
+        self
+    }
+
     /// Passes on the upstream's word on how long to wait. It works as HTTP's `Retry-After` does.
     #[must_use]
     pub fn retry_after(mut self, wait: Duration) -> Self {

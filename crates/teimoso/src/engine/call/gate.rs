@@ -202,7 +202,7 @@ impl Call<'_> {
         let single =
             self.safety == Safety::Write || (self.safety == Safety::Keyed && !self.replayable);
         let deadline = if single { self.deadline } else { full.min(self.deadline) };
-        self.phase = Phase::InFlight { ticket, sent: now, cut_short };
+        self.phase = Phase::InFlight { ticket, sent: now, deadline, cut_short };
         Step::Send(Permit { attempt: self.attempts, deadline })
     }
 

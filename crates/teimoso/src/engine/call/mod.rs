@@ -96,6 +96,7 @@ enum Phase {
     InFlight {
         ticket: Ticket,
         sent: Time,
+        deadline: Time,
         /// Whether it has less than an attempt's time, for a reason that is not the upstream's.
         cut_short: bool,
     },

@@ -41,9 +41,14 @@ impl Call<'_> {
 
     #[cold]
     pub(super) fn land(&mut self, mut verdict: Verdict) -> bool {
-        let Phase::InFlight { ticket, sent, cut_short } = self.phase else { return false };
+        let Phase::InFlight { ticket, sent, deadline, cut_short } = self.phase else {
+            return false;
+        };
         let (engine, now, number, safety) = (self.engine, self.now, self.attempts, self.safety);
-        if cut_short && verdict.cause == Cause::Fault(Fault::Timeout) {
+        // An operation that keeps to its time itself reports the end of it as a plain failure.
+        let ran_out = verdict.cause == Cause::Fault(Fault::Timeout)
+            || (verdict.cause == Cause::Returned(Class::Failure) && now >= deadline);
+        if cut_short && ran_out {
             verdict.class = Class::Cancelled;
         }
         verdict.hint = verdict.hint.filter(|hint| !hint.is_zero());
@@ -51,7 +56,7 @@ impl Call<'_> {
             engine.cooldowns.pause(self.identity, now, hint);
         }
         let excused = std::mem::take(&mut self.trouble().excused);
-        let health = self.health(&verdict, (now - sent).saturating_sub(excused));
+        let health = self.health(&verdict, (now - sent).saturating_sub(excused), ran_out);
         let counts_calls = self.policy.breaker.counts == Counts::Calls && !ticket.is_probe();
         let log =
             AttemptLog { number, sent: sent - self.began, took: now - sent, cause: verdict.cause };
@@ -80,10 +85,9 @@ impl Call<'_> {
         keep
     }
 
-    fn health(&self, verdict: &Verdict, took: Duration) -> Health {
+    fn health(&self, verdict: &Verdict, took: Duration, ran_out: bool) -> Health {
         let slow = self.policy.breaker.slow_call.0.is_some_and(|limit| took > limit);
-        let timed_out =
-            matches!(verdict.cause, Cause::Fault(Fault::Timeout | Fault::ConnectTimeout));
+        let timed_out = ran_out || verdict.cause == Cause::Fault(Fault::ConnectTimeout);
         match verdict.class {
             Class::Cancelled => Health::Neutral,
             // A slow attempt is no quick error overtaking successes, so it counts as a timeout does.

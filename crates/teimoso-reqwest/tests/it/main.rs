@@ -1,0 +1,9 @@
+//! One table of cases through every driver, and what is the reqwest client's own.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod cases;
+mod client;
+mod drivers;
+mod operation;
+mod play;
+mod tls;

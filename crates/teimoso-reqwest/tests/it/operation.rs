@@ -1,0 +1,87 @@
+//! An HTTP request as "any operation": written as a user would, with an SDK's results to class.
+
+use std::time::Duration;
+
+use teimoso::{Attempt, Error, Failure, Upstream};
+
+use crate::drivers::Seen;
+
+async fn attempt(
+    client: &reqwest::Client,
+    request: &reqwest::Request,
+    attempt: Attempt<'_>,
+    blocking: bool,
+) -> Result<Seen, Failure<Seen>> {
+    let mut request = request.try_clone().unwrap();
+    if let Some(key) = attempt.key() {
+        request.headers_mut().insert("idempotency-key", key.parse().unwrap());
+    }
+    // Nothing else can end a blocking attempt.
+    *request.timeout_mut() = blocking.then(|| attempt.time_left());
+    let seen =
+        async { Seen::answer(client.execute(request).await?).await }.await.map_err(|error| {
+            let seen = Seen::error(&error);
+            match error.is_connect() {
+                true if seen.text.contains("certificate") => Failure::not_sent(seen).no_retry(),
+                true => Failure::not_sent(seen),
+                false => Failure::transient(seen),
+            }
+        })?;
+    let hint = teimoso::internal::http::retry_after(&seen.headers);
+    let failure = match seen.end.parse().unwrap() {
+        ..400 => return Ok(seen),
+        429 => Failure::throttled(seen),
+        400 | 402 | 404 | 422 => Failure::rejected(seen),
+        ..500u16 => Failure::permanent(seen),
+        _ => Failure::transient(seen),
+    };
+    Err(failure.retry_after(hint.unwrap_or_default()))
+}
+
+pub async fn call(
+    upstream: Upstream,
+    client: reqwest::Client,
+    mut request: reqwest::Request,
+    timeout: Option<Duration>,
+    blocking: bool,
+) -> Seen {
+    let key = request.headers_mut().remove("idempotency-key");
+    let is_read = request.method().is_idempotent();
+    fn declare<'a>(
+        upstream: &'a Upstream,
+        is_read: bool,
+        key: Option<http::HeaderValue>,
+        timeout: Option<Duration>,
+    ) -> teimoso::Call<'a> {
+        let call = match key {
+            _ if is_read => upstream.idempotent(),
+            Some(key) => upstream.keyed_by(key.to_str().unwrap()),
+            None => upstream.write(),
+        };
+        call.timeout(timeout.unwrap_or(Duration::MAX))
+    }
+    let result = if blocking {
+        let runtime = tokio::runtime::Handle::current();
+        let run = move || {
+            declare(&upstream, is_read, key, timeout)
+                .run_blocking(|a| runtime.block_on(attempt(&client, &request, a, true)))
+        };
+        tokio::task::spawn_blocking(run).await.unwrap()
+    } else {
+        declare(&upstream, is_read, key, timeout)
+            .run(|a| attempt(&client, &request, a, false))
+            .await
+    };
+    match result {
+        Ok(done) => {
+            let report = done.report().clone();
+            done.into_inner().told(&report)
+        }
+        Err(Error::Failed(call) | Error::Unknown(call)) => {
+            let report = call.report().clone();
+            call.into_error()
+                .unwrap_or(Seen { end: "-".to_owned(), ..Seen::default() })
+                .told(&report)
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! Plays the cases, and judges them by what the mock saw.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use teimoso_mock::Mock;
+use tokio::{
+    sync::Semaphore,
+    task::JoinSet,
+    time::{sleep, timeout},
+};
+
+use crate::{
+    cases::{self, Act, Ask, Case},
+    drivers::{Driver, Kind, Seen},
+    tls,
+};
+
+async fn play(kind: Kind, case: Case) {
+    let context = format!("{kind:?}: {} ({})", case.rule, case.script);
+    let mock = Mock::start(&case.script).unwrap();
+    let server = match case.flaw {
+        Some(flaw) => Some(tls::Server::start(flaw).await),
+        None => None,
+    };
+    let url = server.as_ref().map_or(mock.url(), |server| &server.url);
+    let driver = Arc::new(Driver::new(kind, url, case.settings).await);
+    let (mut started, mut ended, mut last) = (JoinSet::new(), Vec::new(), Seen::default());
+
+    for act in case.acts {
+        match act {
+            Act::Call(ask, expected) => {
+                last = driver.call(ask).await;
+                let fits = expected
+                    .strip_suffix('*')
+                    .map_or(last.end == expected, |start| last.end.starts_with(start));
+                assert!(fits, "{context}: expected {expected}, saw {last:?}");
+                if let Ask::Streamed(size) = ask {
+                    let body = vec![b'x'; size];
+                    assert!(
+                        mock.requests().iter().all(|request| request.body_is(&body)),
+                        "{context}"
+                    );
+                }
+            }
+            Act::Calls(count) => {
+                for _ in 0..count {
+                    driver.call(Ask::Get).await;
+                }
+            }
+            Act::Start(count) => {
+                for _ in 0..count {
+                    let driver = driver.clone();
+                    started.spawn(async move { driver.call(Ask::Get).await.end });
+                }
+                // A hurried call's request may arrive at any time, so it has a path of its own.
+                let at_mock = || {
+                    mock.requests()
+                        .iter()
+                        .filter(|r| r.ended().is_none() && r.path() == "/things")
+                        .count()
+                };
+                while at_mock() < started.len() {
+                    ended
+                        .extend(std::iter::from_fn(|| started.try_join_next()).map(Result::unwrap));
+                    sleep(Duration::from_millis(2)).await;
+                }
+            }
+            Act::Release(expected) => {
+                mock.release();
+                ended.extend(std::mem::take(&mut started).join_all().await);
+                let mut tally = BTreeMap::new();
+                ended.iter().for_each(|end| *tally.entry(end.as_str()).or_insert(0) += 1);
+                assert_eq!(
+                    tally,
+                    expected.iter().map(|&(count, end)| (end, count)).collect(),
+                    "{context}"
+                );
+            }
+            Act::Pass(millis) => sleep(Duration::from_millis(millis)).await,
+            Act::Saw(requests, writes) => {
+                assert_eq!(
+                    (mock.counts().requests, mock.resources().len() as u64),
+                    (requests, writes),
+                    "{context}"
+                );
+            }
+            Act::Keys(count) => {
+                let keys: HashSet<_> =
+                    mock.requests().iter().map(|r| r.key().unwrap().to_owned()).collect();
+                assert_eq!(keys.len(), count, "{context}");
+            }
+            Act::Gap(millis) => {
+                let requests = mock.requests();
+                assert!(
+                    requests[1].at() - requests[0].at() >= Duration::from_millis(millis),
+                    "{context}"
+                );
+            }
+            Act::Body(body, header) => {
+                assert!(
+                    last.text == body && header.is_none_or(|name| last.headers.contains_key(name)),
+                    "{context}: {last:?}"
+                );
+            }
+            Act::Says(words) => {
+                assert!(words.iter().any(|word| last.text.contains(word)), "{context}: {last:?}")
+            }
+        }
+    }
+}
+
+async fn play_all(kind: Kind) {
+    let (few, mut cases) = (Arc::new(Semaphore::new(6)), JoinSet::new());
+    for case in cases::all().into_iter().filter(|case| case.needs.is_none_or(|need| kind.has(need)))
+    {
+        let few = few.clone();
+        cases.spawn(async move {
+            let (_turn, rule) = (few.acquire().await, case.rule);
+            timeout(Duration::from_secs(90), play(kind, case)).await.expect(rule);
+        });
+    }
+    let mut failed = 0;
+    while let Some(result) = cases.join_next().await {
+        failed += usize::from(result.is_err());
+    }
+    assert_eq!(failed, 0);
+}
+
+macro_rules! through {
+    ($($name:ident: $kind:ident,)*) => {$(
+        #[tokio::test(flavor = "multi_thread")]
+        async fn $name() {
+            play_all(Kind::$kind).await;
+        }
+    )*};
+}
+
+through! {
+    every_case_holds_for_a_blocking_operation: Blocking,
+    every_case_holds_for_an_async_operation: Async,
+    every_case_holds_for_the_tower_layer: Tower,
+    every_case_holds_for_the_reqwest_client: Reqwest,
+    every_case_holds_for_the_reqwest_middleware: Middleware,
+    every_case_holds_for_the_gateway: Gateway,
+}
