@@ -127,6 +127,10 @@ impl Transport for Sender<'_> {
         self.request.body()
     }
 
+    fn query(&self) -> &str {
+        self.request.query()
+    }
+
     async fn send(
         &mut self,
         headers: HeaderMap,

@@ -25,6 +25,10 @@ impl Outgoing {
         self.0.body().map_or(Some(&[]), reqwest::Body::as_bytes)
     }
 
+    pub(crate) fn query(&self) -> &str {
+        self.0.url().query().unwrap_or_default()
+    }
+
     /// A stream goes with the first attempt, and the engine allows no other.
     pub(crate) fn attempt(&mut self, headers: HeaderMap) -> Request {
         let mut request = self.0.try_clone().unwrap_or_else(|| {

@@ -30,6 +30,8 @@ pub use engine::{
 pub use fleet::{Fleet, FleetBuilder, FleetError};
 #[cfg(feature = "http")]
 pub use handle::Hosts;
+#[cfg(feature = "journal")]
+pub use handle::StoredCall;
 pub use handle::{
     Attempt, Backoff, Breaker, BreakerOpen, BreakerPermit, Builder, Call, Done, Error, Event,
     Failure, Fallback, Report, Unfinished, Upstream,

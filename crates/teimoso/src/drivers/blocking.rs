@@ -36,7 +36,7 @@ impl Wake for Unpark {
 }
 
 #[cold]
-fn wait(run: &mut Run<'_>, until: Time) {
+pub(super) fn wait(run: &mut Run<'_>, until: Time) {
     run.skip(until);
     let waker = Waker::from(Arc::new(Unpark(thread::current())));
     if run.call.poll_woken(&waker).is_pending() {

@@ -59,6 +59,17 @@ impl<B: http_body::Body> Body<B> {
 }
 
 impl<B> Body<B> {
+    #[cfg(feature = "journal")]
+    pub(crate) fn whole(start: Bytes) -> Self {
+        Self { start, trailers: None, rest: None, idle: None, silence: None }
+    }
+
+    /// The bytes, if all of them have been read.
+    #[cfg(feature = "journal")]
+    pub(crate) fn as_whole(&self) -> Option<&[u8]> {
+        self.rest.is_none().then_some(&self.start)
+    }
+
     pub(crate) fn start(&self) -> &[u8] {
         &self.start
     }

@@ -5,6 +5,8 @@ use std::{error::Error, io};
 use http::{HeaderMap, Method, Response};
 use http_body::Body as _;
 
+#[cfg(feature = "journal")]
+use super::journal::http as journal;
 use super::{
     Run,
     body::{Body, BoxError},
@@ -33,6 +35,9 @@ pub trait Transport: Send {
 
     /// The body, if all of it is at hand, so that the request can be sent more than once.
     fn body(&self) -> Option<&[u8]>;
+
+    /// The URL's query, or nothing.
+    fn query(&self) -> &str;
 
     /// Sends the request with these headers.
     fn send(
@@ -69,7 +74,22 @@ pub async fn exchange<T: Transport, V, E>(
     };
     let labels = prepared.labels(method, path);
     let identity = upstream.0.parts.identities.of(&headers, &policy, &upstream.0.engine);
-    let mut run = Run::begin(upstream, prepared.intent(&policy, identity, &labels));
+    let key = if labels.key.is_empty() { Key::None } else { Key::Given(labels.key.into()) };
+    #[cfg_attr(not(feature = "journal"), expect(unused_mut, reason = "only a claim takes time"))]
+    let mut intent = prepared.intent(&policy, identity, &labels);
+    #[cfg(feature = "journal")]
+    let mut write = journal::draft(upstream, &policy, (&prepared, &labels, &headers), &transport);
+    #[cfg(feature = "journal")]
+    if let Some(asking) = write.take_if(|write| write.is_deduplicated()) {
+        match Box::pin(journal::claim(asking, &policy, &mut intent.timeout, key.clone())).await {
+            std::ops::ControlFlow::Continue(first) => write = Some(first),
+            std::ops::ControlFlow::Break((answer, report)) => {
+                let result = answer.map(|answer| sort(Ok(answer), report.summary.succeeded));
+                return upstream.conclude(result, report, &labels);
+            }
+        }
+    }
+    let mut run = Run::begin(upstream, intent);
     run.call.set_replayable(transport.body().is_some());
     #[cfg(feature = "opentelemetry")]
     if let Some(spans) = &mut run.spans {
@@ -80,6 +100,13 @@ pub async fn exchange<T: Transport, V, E>(
     let summary = loop {
         match run.next() {
             Step::Send(permit) => {
+                #[cfg(feature = "journal")]
+                let Some(permit) = (match &mut write {
+                    Some(write) => Box::pin(journal::clear(&mut run, permit, write)).await,
+                    None => Some(permit),
+                }) else {
+                    continue;
+                };
                 let large = |kept: &mut Kept<T>| {
                     kept.as_ref()
                         .is_ok_and(|answer| answer.body().size_hint().lower() > SMALL_ANSWER as u64)
@@ -97,6 +124,8 @@ pub async fn exchange<T: Transport, V, E>(
                     Some((result, verdict)) => (Some(result), verdict),
                     None => (None, Verdict::fault(Fault::Timeout, transport.was_handed_over())),
                 };
+                #[cfg(feature = "journal")]
+                write.iter_mut().for_each(|write| write.attempted(&verdict));
                 run.record(permit, verdict, result, &mut kept);
             }
             Step::Wait(until) => timers::wait(&mut run, until).await,
@@ -104,11 +133,17 @@ pub async fn exchange<T: Transport, V, E>(
         }
     };
 
-    let key = if labels.key.is_empty() { Key::None } else { Key::Given(labels.key.into()) };
     let report = Report::new(summary, key);
     if let Some(Ok(answer)) = &mut kept {
         let status = answer.status();
         stamp(answer.headers_mut(), status, &prepared, &report.summary);
+    }
+    #[cfg(feature = "journal")]
+    let report = match write {
+        Some(write) => Box::pin(journal::finish::<T>(write, report, &mut kept)).await,
+        None => report,
+    };
+    if let Some(Ok(answer)) = &mut kept {
         answer.extensions_mut().insert(report.clone());
     }
     upstream.conclude(kept.map(|kept| sort(kept, report.summary.succeeded)), report, &labels)
@@ -125,8 +160,12 @@ async fn attempt<T: Transport>(
         Ok(answer) => answer.map(Body::unread),
         Err(lost) => return (Err(lost.error), Verdict::fault(lost.fault, lost.may_have_arrived)),
     };
-    if (answer.body().fits(SMALL_ANSWER) || needs_body(answer.status(), policy))
-        && let Err(error) = answer.body_mut().read(SMALL_ANSWER).await
+    let ahead = answer.body().fits(SMALL_ANSWER) || needs_body(answer.status(), policy);
+    let ahead = ahead.then_some(SMALL_ANSWER);
+    #[cfg(feature = "journal")]
+    let ahead = journal::read_ahead(request, policy, answer.headers()).or(ahead);
+    if let Some(limit) = ahead
+        && let Err(error) = answer.body_mut().read(limit).await
     {
         return (Err(error.into()), Verdict::fault(Fault::Broken, true));
     }

@@ -5,6 +5,8 @@ pub(crate) mod blocking;
 pub mod body;
 #[cfg(all(feature = "http", feature = "tokio"))]
 pub mod exchange;
+#[cfg(feature = "journal")]
+pub(crate) mod journal;
 #[cfg(feature = "tokio")]
 pub(crate) mod timers;
 #[cfg(feature = "tower")]

@@ -185,6 +185,10 @@ where
         self.body.as_ref().filter(|body| body.try_clone().is_some()).map(Body::start)
     }
 
+    fn query(&self) -> &str {
+        self.head.uri.query().unwrap_or_default()
+    }
+
     async fn send(&mut self, headers: HeaderMap) -> Result<Response<R>, Lost<BoxError>> {
         let lost = |error: BoxError, may_have_arrived| Lost {
             fault: fault_in(&*error),

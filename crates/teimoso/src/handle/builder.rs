@@ -19,12 +19,29 @@ type Classifier =
 #[derive(Clone, Default)]
 pub(crate) struct Parts {
     pub(crate) observe: Wishes,
+    #[cfg(feature = "journal")]
+    pub(crate) journal: Option<crate::Journal>,
     #[cfg(feature = "fleet")]
     pub(crate) fleet: Option<crate::Fleet>,
     #[cfg(feature = "http")]
     pub(crate) classifier: Option<Classifier>,
     #[cfg(feature = "http")]
     pub(crate) identities: crate::http::Identities,
+}
+
+impl Parts {
+    /// Refuses a policy that needs a part which is missing.
+    pub(super) fn able_to(&self, policy: Policy) -> Result<Policy, PolicyError> {
+        #[cfg(feature = "journal")]
+        if self.journal.is_some() {
+            return Ok(policy);
+        }
+        let why = "it keeps keys and answers in a journal; give one to `Builder::journal`, which the `journal` feature adds";
+        match policy.idempotency.dedup.0 {
+            Some(_) => Err(PolicyError::new("idempotency.dedup", why)),
+            None => Ok(policy),
+        }
+    }
 }
 
 /// Makes an [`Upstream`].
@@ -126,7 +143,7 @@ impl Builder {
 
     pub(super) fn policy(&self, host: Option<&str>) -> Result<Policy, PolicyError> {
         self.parts.observe.alerts.iter().try_for_each(crate::Alerts::check)?;
-        Policy::new(&self.settings, host)
+        self.parts.able_to(Policy::new(&self.settings, host)?)
     }
 
     pub(super) fn assemble(self, policy: Policy, host: Option<&str>) -> Upstream {
@@ -137,7 +154,7 @@ impl Builder {
         }
         let clock = Clock { manual: self.clock, skipped: self.skip_waits.then(Default::default) };
         let upstream = Upstream(Arc::new(Shared {
-            observer: Observer::new(&self.parts.observe, &engine, &clock),
+            observer: Observer::new(&self.parts, &engine, &clock),
             engine,
             clock,
             host: host.map(str::to_owned),

@@ -1,6 +1,6 @@
 //! A call on any operation, before it runs, and what the operation sees of each attempt.
 
-use std::time::Duration;
+use std::{fmt, time::Duration};
 
 use super::{Done, Error, Failure, Report, Upstream};
 use crate::{
@@ -12,14 +12,24 @@ use crate::{
 
 /// A call that is about to be made. It comes from [`Upstream::idempotent`], [`Upstream::keyed`] or
 /// [`Upstream::write`].
-#[derive(Debug)]
 #[must_use = "a call does nothing until it is run"]
 pub struct Call<'a> {
-    upstream: &'a Upstream,
-    safety: Safety,
-    key: Key,
-    timeout: Option<Duration>,
+    pub(crate) upstream: &'a Upstream,
+    pub(crate) safety: Safety,
+    pub(crate) key: Key,
+    pub(crate) timeout: Option<Duration>,
     reference: &'a str,
+    #[cfg(feature = "journal")]
+    pub(crate) payload: &'a [u8],
+}
+
+/// Without the payload, which must not reach a log.
+impl fmt::Debug for Call<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut call = f.debug_struct("Call");
+        call.field("upstream", self.upstream).field("safety", &self.safety);
+        call.field("key", &self.key).field("reference", &self.reference).finish_non_exhaustive()
+    }
 }
 
 /// What an operation knows of the attempt that it is making.
@@ -51,7 +61,15 @@ impl Attempt<'_> {
 impl<'a> Call<'a> {
     #[inline]
     pub(super) fn new(upstream: &'a Upstream, safety: Safety, key: Key) -> Self {
-        Self { upstream, safety, key, timeout: None, reference: "" }
+        Self {
+            upstream,
+            safety,
+            key,
+            timeout: None,
+            reference: "",
+            #[cfg(feature = "journal")]
+            payload: &[],
+        }
     }
 
     /// Gives the whole call less time than the upstream's total timeout. It cannot give more.
@@ -75,6 +93,10 @@ impl<'a> Call<'a> {
         self,
         mut operation: impl FnMut(Attempt<'a>) -> Result<T, Failure<E>>,
     ) -> Result<Done<T>, Error<E>> {
+        #[cfg(feature = "journal")]
+        if let Some(journal) = self.journal() {
+            return crate::drivers::journal::run_blocking(self, journal, None, operation);
+        }
         let labels = self.labels();
         let mut run = Run::begin(self.upstream, self.intent(&labels));
         let (kept, summary) =
@@ -115,6 +137,10 @@ impl<'a> Call<'a> {
             engine::{Fault, Step},
         };
 
+        #[cfg(feature = "journal")]
+        if let Some(journal) = self.journal() {
+            return Box::pin(crate::drivers::journal::run(self, journal, None, operation)).await;
+        }
         let labels = self.labels();
         let mut run = Run::begin(self.upstream, self.intent(&labels));
         let mut kept = None;
@@ -136,7 +162,7 @@ impl<'a> Call<'a> {
     }
 
     #[inline]
-    fn labels(&self) -> Labels<'_> {
+    pub(crate) fn labels(&self) -> Labels<'_> {
         Labels {
             key: self.key.as_str().unwrap_or_default(),
             reference: self.reference,
@@ -145,12 +171,12 @@ impl<'a> Call<'a> {
     }
 
     #[inline]
-    fn intent<'l>(&self, labels: &'l Labels<'l>) -> Intent<'l> {
+    pub(crate) fn intent<'l>(&self, labels: &'l Labels<'l>) -> Intent<'l> {
         Intent { timeout: self.timeout, labels, ..self.safety.into() }
     }
 
     #[inline]
-    fn attempt(&self, permit: &Permit) -> Attempt<'a> {
+    pub(crate) fn attempt(&self, permit: &Permit) -> Attempt<'a> {
         let clock = &self.upstream.0.clock;
         Attempt { number: permit.attempt, deadline: permit.deadline, clock, key: self.key.clone() }
     }
@@ -167,7 +193,7 @@ impl<'a> Call<'a> {
 }
 
 #[inline]
-fn judged<T, E>(result: Result<T, Failure<E>>) -> (Option<Result<T, E>>, Verdict) {
+pub(crate) fn judged<T, E>(result: Result<T, Failure<E>>) -> (Option<Result<T, E>>, Verdict) {
     match result {
         Ok(value) => (Some(Ok(value)), Verdict::SUCCESS),
         Err(failure) => (Some(Err(failure.error)), failure.verdict),

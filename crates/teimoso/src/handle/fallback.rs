@@ -86,6 +86,9 @@ fn begin<T, E>(result: Result<Done<T>, Error<E>>) -> Next<T, E> {
 
 impl<T> Done<T> {
     fn standing_in_for(self, report: Report) -> Self {
-        Self { report, fallback: true, ..self }
+        // The write that needs acknowledging is the one that stood in.
+        #[cfg(feature = "journal")]
+        let report = Report { note: self.report.note, ..report };
+        Self { report, fallback: true, value: self.value }
     }
 }

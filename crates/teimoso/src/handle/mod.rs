@@ -2,18 +2,21 @@
 
 mod alone;
 mod builder;
-mod call;
+pub(crate) mod call;
 mod error;
 mod event;
 mod failure;
 mod fallback;
 #[cfg(feature = "http")]
 mod hosts;
+#[cfg(feature = "journal")]
+pub(crate) mod journal;
 mod report;
 pub(crate) mod upstream;
 
 pub use alone::{Backoff, Breaker, BreakerOpen, BreakerPermit};
 pub use builder::Builder;
+pub(crate) use builder::Parts;
 pub use call::{Attempt, Call};
 pub use error::{Error, Unfinished};
 pub use event::Event;
@@ -21,5 +24,7 @@ pub use failure::Failure;
 pub use fallback::Fallback;
 #[cfg(feature = "http")]
 pub use hosts::Hosts;
+#[cfg(feature = "journal")]
+pub use journal::StoredCall;
 pub use report::{Done, Report};
 pub use upstream::Upstream;

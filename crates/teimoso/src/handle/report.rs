@@ -15,13 +15,20 @@ use crate::{
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Report {
     pub(crate) summary: Summary,
-    key: Key,
+    pub(super) key: Key,
+    #[cfg(feature = "journal")]
+    pub(super) note: Option<std::sync::Arc<super::journal::Note>>,
 }
 
 impl Report {
     #[inline]
     pub(crate) fn new(summary: Summary, key: Key) -> Self {
-        Self { summary, key }
+        Self {
+            summary,
+            key,
+            #[cfg(feature = "journal")]
+            note: None,
+        }
     }
 
     /// The attempts made: 0 if the call was refused.
@@ -73,6 +80,10 @@ impl Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        #[cfg(feature = "journal")]
+        if let Some(why) = self.duplicate() {
+            return f.write_str(why.explanation());
+        }
         self.summary.fmt(f)
     }
 }

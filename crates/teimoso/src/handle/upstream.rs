@@ -38,10 +38,6 @@ pub(crate) struct Shared {
     pub(crate) observer: Observer,
     /// The host that chose its profile.
     pub(crate) host: Option<String>,
-    #[cfg_attr(
-        not(any(feature = "http", feature = "opentelemetry")),
-        expect(dead_code, reason = "only HTTP and spans have parts to consult")
-    )]
     pub(crate) parts: Parts,
 }
 
@@ -96,7 +92,8 @@ impl Upstream {
     /// Replaces the settings for calls that start from now on. The breaker, the budget and the
     /// counts carry on. If the settings are wrong, the old ones stay.
     pub fn reconfigure(&self, settings: impl Into<Settings>) -> Result<(), PolicyError> {
-        self.0.engine.set_policy(Policy::new(&settings.into(), self.0.host.as_deref())?);
+        let policy = Policy::new(&settings.into(), self.0.host.as_deref())?;
+        self.0.engine.set_policy(self.0.parts.able_to(policy)?);
         Ok(())
     }
 

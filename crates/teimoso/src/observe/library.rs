@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use super::{Alerts, Extras, Monitor, Snapshot};
-use crate::{Builder, Upstream, clock::Clock, engine::Engine};
+use crate::{Builder, Upstream, clock::Clock, engine::Engine, handle::Parts};
 
 /// How an upstream is to be observed.
 #[derive(Clone, Debug, Default)]
@@ -21,9 +21,19 @@ pub(crate) enum Observer {
 }
 
 impl Observer {
-    pub fn new(wishes: &Wishes, engine: &Arc<Engine>, clock: &Clock) -> Self {
+    pub fn new(parts: &Parts, engine: &Arc<Engine>, clock: &Clock) -> Self {
         let (name, engine, clock) = (engine.name(), engine.clone(), clock.clone());
-        let read = move || Snapshot::of(&engine, clock.now(), Extras::default());
+        #[cfg(feature = "journal")]
+        let journal = parts.journal.clone();
+        let read = move || {
+            let extras = Extras {
+                #[cfg(feature = "journal")]
+                journal_open_entries: journal.as_ref().map(|it| it.open_count(engine.name())),
+                ..Extras::default()
+            };
+            Snapshot::of(&engine, clock.now(), extras)
+        };
+        let wishes = &parts.observe;
         if wishes.alerts.is_some() || cfg!(feature = "metrics") {
             Self::EverySecond(Monitor::start(name, wishes.alerts.clone(), read))
         } else {

@@ -3,6 +3,10 @@
 mod dedup;
 mod entries;
 mod file;
+#[cfg(feature = "tokio")]
+mod library;
+#[cfg(feature = "tower")]
+mod tower;
 
 use std::{path::PathBuf, time::Duration};
 
