@@ -1,5 +1,7 @@
 //! Losing Redis is not an outage.
 
+use std::{path::Path, process::Command};
+
 use teimoso_mock::Mock;
 
 use super::{
@@ -108,4 +110,17 @@ fn a_flushed_redis_is_reported_and_told_what_it_held() {
     );
     late.force("auto");
     until_serving(&members);
+}
+
+#[test]
+fn chromium_sees_the_dashboard_report_a_lost_fleet() {
+    let (redis, mock) = (Redis::up(), Mock::start("200").unwrap());
+    let members = Member::three([mock.url(); 3], &redis.table());
+    let here = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let mut node = Command::new("node");
+    node.arg(here.join("tests/it/fleet/dashboard.cjs"))
+        .args([format!("http://{}", members[0].admin), redis.process.as_ref().unwrap().0.id().to_string()])
+        .env("NODE_PATH", here.join("../../target/tools/node_modules"));
+    let output = node.output().expect("node must be installed");
+    assert!(output.status.success(), "{}", crate::stderr(&output));
 }
