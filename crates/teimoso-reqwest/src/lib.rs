@@ -35,6 +35,12 @@ mod middleware;
 mod request;
 mod transport;
 
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+#[doc = include_str!("../../../docs/library.md")]
+#[doc = include_str!("../../../docs/fleet.md")]
+struct Manual;
+
 pub use client::Client;
 pub use error::{BuildError, HttpError};
 #[cfg(feature = "middleware")]

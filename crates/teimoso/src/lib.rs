@@ -1,5 +1,38 @@
 //! Makes calls to someone else's API survive that API's failures, without making an outage worse and
 //! without ever doing a write twice.
+//!
+//! An [`Upstream`] is the handle on one dependency. It owns the [`Settings`], the circuit breaker and
+//! the retry budget that all its callers share. A [`Call`] says whether it may happen twice, and its
+//! operation says what each error means, with a [`Failure`].
+//!
+//! ```
+//! use std::{io, time::Duration};
+//! use teimoso::{Error, Failure, Upstream};
+//!
+//! # fn charge(_: Option<&str>, _: Duration) -> io::Result<u64> { Ok(7) }
+//! let payments = Upstream::new("payments"); // once, when the program starts
+//! let result = payments.keyed().run_blocking(|attempt| {
+//!     charge(attempt.key(), attempt.time_left()).map_err(Failure::transient)
+//! });
+//! match result {
+//!     Ok(id) => println!("charge {}, after {}", *id, id.report()),
+//!     Err(Error::Unknown(call)) => println!("may be charged; ask by key {:?}", call.report().key()),
+//!     Err(Error::Failed(call)) => println!("not charged: {call}"),
+//! }
+//! ```
+//!
+//! For HTTP there is nothing to classify: use the `teimoso-reqwest` crate, or the tower layer.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | none | Blocking calls, with no async runtime and no HTTP stack |
+//! | `tokio` | Async calls: `Call::run` |
+//! | `http` | `Hosts`, and the HTTP rules that the clients use |
+//! | `tower` | `tower::Layer`, for any tower HTTP client |
+//! | `journal` | `Journal`: writes of unknown outcome, and deduplication, in SQLite |
+//! | `fleet` | `Fleet`: one breaker, budget and rate limit for many replicas, through Redis |
+//! | `tracing`, `metrics`, `opentelemetry` | Logs, metrics and spans through those crates |
+//! | `webhook` | [`Alerts`] posted to a webhook or to Alertmanager |
 
 #[macro_use]
 mod named;

@@ -151,7 +151,9 @@ impl Driver {
                     let ca = tls::ca_file();
                     table.insert("url".into(), url.into());
                     let ca_file = ca.path().to_str().unwrap();
-                    table.insert("tls".into(), toml::toml! { ca_file = ca_file }.into());
+                    if url.starts_with("https") {
+                        table.insert("tls".into(), toml::toml! { ca_file = ca_file }.into());
+                    }
                     let file = toml::toml! {
                         server = { listen = "127.0.0.1:0", admin = "off" }
                         upstreams = { api = table }

@@ -9,7 +9,7 @@ use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, date_time_ymd,
 };
 use rustls::{
-    ClientConfig, RootCertStore, ServerConfig, crypto::ring::default_provider,
+    ClientConfig, RootCertStore, ServerConfig, crypto::aws_lc_rs::default_provider,
     pki_types::PrivateKeyDer,
 };
 use tokio::{io::AsyncReadExt, net::TcpListener, task::JoinSet};

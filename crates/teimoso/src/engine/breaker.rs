@@ -412,7 +412,8 @@ impl Breaker {
             Phase::Closed => 0,
             _ => Word::NOT_CLOSED | u64::from(word.streak()),
         };
-        self.word.store(u64::from(word.epoch().wrapping_add(1)) << 32 | rest, Ordering::Release);
+        // A store would do, but loom does not order one against a racing compare-and-swap.
+        self.word.swap(u64::from(word.epoch().wrapping_add(1)) << 32 | rest, Ordering::AcqRel);
         state.phase = phase;
     }
 }

@@ -318,6 +318,24 @@ fn fallback_never_runs_after_a_success_a_permanent_failure_or_an_unknown_outcome
 }
 
 #[test]
+fn call_that_succeeds_allocates_nothing() {
+    let api = Upstream::new("api");
+    let calls = || {
+        let work = || Ok::<_, Failure<()>>(7);
+        for call in [api.idempotent(), api.keyed(), api.write()] {
+            assert_eq!(*call.run_blocking(|_| work()).unwrap(), 7);
+        }
+        let call = std::pin::pin!(api.idempotent().run(|_| async move { work() }));
+        assert!(
+            call.poll(&mut std::task::Context::from_waker(std::task::Waker::noop())).is_ready()
+        );
+    };
+    // A thread's first call makes its counters.
+    assert_ne!(allocation_counter::measure(calls).count_total, 0);
+    assert_eq!(allocation_counter::measure(calls).count_total, 0);
+}
+
+#[test]
 fn hooks_hear_each_step() {
     let (api, events) = instant(Settings::new());
     let flaky = |attempt: teimoso::Attempt<'_>| {

@@ -5,7 +5,7 @@ mod engine;
 mod fleet;
 #[cfg(all(feature = "journal", feature = "http"))]
 mod journal;
-mod observe;
 mod library;
+mod observe;
 #[cfg(feature = "http")]
 mod profiles;

@@ -119,7 +119,10 @@ fn chromium_sees_the_dashboard_report_a_lost_fleet() {
     let here = Path::new(env!("CARGO_MANIFEST_DIR"));
     let mut node = Command::new("node");
     node.arg(here.join("tests/it/fleet/dashboard.cjs"))
-        .args([format!("http://{}", members[0].admin), redis.process.as_ref().unwrap().0.id().to_string()])
+        .args([
+            format!("http://{}", members[0].admin),
+            redis.process.as_ref().unwrap().0.id().to_string(),
+        ])
         .env("NODE_PATH", here.join("../../target/tools/node_modules"));
     let output = node.output().expect("node must be installed");
     assert!(output.status.success(), "{}", crate::stderr(&output));

@@ -1,6 +1,6 @@
 //! The cost of one call that succeeds at once, beside other Rust libraries.
 //!
-//! `cargo run --release -p teimoso-library-bench`
+//! `cargo bench -p teimoso-library-bench`
 //!
 //! Each contender runs on one thread, then on two that share one policy. Rounds are interleaved, so
 //! that a noisy machine treats all alike, and the figure is the median round.
@@ -76,14 +76,19 @@ macro_rules! calls {
 
 fn contenders() -> [(&'static str, Contender); 6] {
     let (ours, ours_blocking) = (Upstream::new("async"), Upstream::new("blocking"));
-    let (breaker, breaker_blocking) = (AsyncRecloser::from(Recloser::default()), Recloser::default());
+    let (breaker, breaker_blocking) =
+        (AsyncRecloser::from(Recloser::default()), Recloser::default());
     let backoff = ExponentialBuilder::new().with_jitter().with_jitter_seed(1);
     let budget = Budgeted(Arc::default());
 
     let context = ResilienceContext::new(&tick::Clock::new_tokio());
-    let recovery = |answer: &Answer| if answer.is_ok() { RecoveryInfo::never() } else { RecoveryInfo::retry() };
+    let recovery = |answer: &Answer| {
+        if answer.is_ok() { RecoveryInfo::never() } else { RecoveryInfo::retry() }
+    };
     let seatbelt = (
-        seatbelt::retry::Retry::layer("retry", &context).clone_input().recovery_with(move |answer, _| recovery(answer)),
+        seatbelt::retry::Retry::layer("retry", &context)
+            .clone_input()
+            .recovery_with(move |answer, _| recovery(answer)),
         seatbelt::breaker::Breaker::layer("breaker", &context)
             .recovery_with(move |answer, _| recovery(answer))
             .rejected_input_error(|_, _| ()),
@@ -92,8 +97,18 @@ fn contenders() -> [(&'static str, Contender); 6] {
         .into_service();
 
     [
-        ("backon + recloser", calls!(|n| (|| breaker.call(ready(work(n)))).retry(backoff).await.unwrap())),
-        ("teimoso", calls!(|n| *ours.idempotent().run(|_| ready(work(n).map_err(Failure::transient))).await.unwrap())),
+        (
+            "backon + recloser",
+            calls!(|n| (|| breaker.call(ready(work(n)))).retry(backoff).await.unwrap()),
+        ),
+        (
+            "teimoso",
+            calls!(|n| *ours
+                .idempotent()
+                .run(|_| ready(work(n).map_err(Failure::transient)))
+                .await
+                .unwrap()),
+        ),
         (
             "tower retry + TpsBudget",
             calls!(
@@ -102,8 +117,17 @@ fn contenders() -> [(&'static str, Contender); 6] {
             ),
         ),
         ("seatbelt", calls!(|n| seatbelt.execute(n).await.unwrap())),
-        ("backon + recloser, blocking", calls!(|n| (|| breaker_blocking.call(|| work(n))).retry(backoff).call().unwrap())),
-        ("teimoso, blocking", calls!(|n| *ours_blocking.idempotent().run_blocking(|_| work(n).map_err(Failure::transient)).unwrap())),
+        (
+            "backon + recloser, blocking",
+            calls!(|n| (|| breaker_blocking.call(|| work(n))).retry(backoff).call().unwrap()),
+        ),
+        (
+            "teimoso, blocking",
+            calls!(|n| *ours_blocking
+                .idempotent()
+                .run_blocking(|_| work(n).map_err(Failure::transient))
+                .unwrap()),
+        ),
     ]
 }
 
@@ -143,7 +167,9 @@ fn main() {
     for ((name, _), [alone, shared]) in contenders.iter().zip(medians) {
         println!("{name:30}{alone:10.0}{shared:11.0}");
     }
-    for (name, ours, theirs) in [("async", medians[1], medians[0]), ("blocking", medians[5], medians[4])] {
+    for (name, ours, theirs) in
+        [("async", medians[1], medians[0]), ("blocking", medians[5], medians[4])]
+    {
         let name = format!("ratio to backon, {name}");
         println!("{name:30}{:10.2}{:11.2}", ours[0] / theirs[0], ours[1] / theirs[1]);
     }
