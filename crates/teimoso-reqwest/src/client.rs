@@ -107,7 +107,7 @@ impl Client {
         let (request, headers) = Outgoing::new(request);
         let sender = Sender { client: self, request };
         exchange(&upstream, (&method, url.path(), headers), sender, |kept, succeeded| {
-            let answer = transport::delivered(kept?);
+            let answer = transport::delivered(kept?, &url);
             if succeeded { Ok(answer) } else { Err(HttpError::Answer(answer)) }
         })
         .await

@@ -66,7 +66,7 @@ impl reqwest_middleware::Middleware for Middleware {
         let (request, headers) = Outgoing::new(request);
         let sender = Sender { next, extensions, request, direct: self.direct };
         exchange(&upstream, (&method, url.path(), headers), sender, |kept, _| {
-            kept.map(transport::delivered)
+            kept.map(|answer| transport::delivered(answer, &url))
         })
         .await
         .map(Done::into_inner)

@@ -67,12 +67,13 @@ pub(crate) fn incoming(answer: Response) -> http::Response<reqwest::Body> {
     answer
 }
 
-pub(crate) fn delivered(answer: http::Response<Body<reqwest::Body>>) -> Response {
+/// An answer that the journal replays has no URL of its own, and gets the one that was `asked`.
+pub(crate) fn delivered(answer: http::Response<Body<reqwest::Body>>, asked: &Url) -> Response {
     let mut answer = answer.map(reqwest::Body::wrap);
+    let url =
+        answer.extensions_mut().remove().map_or_else(|| asked.clone(), |AnsweredFrom(url)| url);
     // Only a builder can give an answer its URL back.
-    if let Some(AnsweredFrom(url)) = answer.extensions_mut().remove()
-        && let Ok(with_url) = http::Response::builder().url(url).body(())
-    {
+    if let Ok(with_url) = http::Response::builder().url(url).body(()) {
         answer.extensions_mut().extend(with_url.into_parts().0.extensions);
     }
     answer.into()

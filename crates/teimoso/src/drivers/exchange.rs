@@ -1,15 +1,14 @@
 //! Runs an HTTP call over any client. The tower layer and the reqwest client both come here.
 
-use std::{error::Error, io};
+use std::{error::Error, io, ops::ControlFlow};
 
 use http::{HeaderMap, Method, Response};
 use http_body::Body as _;
 
-#[cfg(feature = "journal")]
-use super::journal::http as journal;
 use super::{
     Run,
     body::{Body, BoxError},
+    recording::Recording,
     timers,
 };
 use crate::{
@@ -75,15 +74,14 @@ pub async fn exchange<T: Transport, V, E>(
     let labels = prepared.labels(method, path);
     let identity = upstream.0.parts.identities.of(&headers, &policy, &upstream.0.engine);
     let key = if labels.key.is_empty() { Key::None } else { Key::Given(labels.key.into()) };
-    #[cfg_attr(not(feature = "journal"), expect(unused_mut, reason = "only a claim takes time"))]
     let mut intent = prepared.intent(&policy, identity, &labels);
-    #[cfg(feature = "journal")]
-    let mut write = journal::draft(upstream, &policy, (&prepared, &labels, &headers), &transport);
-    #[cfg(feature = "journal")]
-    if let Some(asking) = write.take_if(|write| write.is_deduplicated()) {
-        match Box::pin(journal::claim(asking, &policy, &mut intent.timeout, key.clone())).await {
-            std::ops::ControlFlow::Continue(first) => write = Some(first),
-            std::ops::ControlFlow::Break((answer, report)) => {
+    // The journal's futures are boxed, to keep that of a call without one small.
+    let mut recording =
+        Recording::of(upstream, &policy, (&prepared, &labels, &headers), &transport);
+    if let Some(asking) = recording.take() {
+        match Box::pin(asking.claim(&policy, &mut intent.timeout, &key)).await {
+            ControlFlow::Continue(first) => recording = Some(first),
+            ControlFlow::Break((answer, report)) => {
                 let result = answer.map(|answer| sort(Ok(answer), report.summary.succeeded));
                 return upstream.conclude(result, report, &labels);
             }
@@ -100,13 +98,11 @@ pub async fn exchange<T: Transport, V, E>(
     let summary = loop {
         match run.next() {
             Step::Send(permit) => {
-                #[cfg(feature = "journal")]
-                let Some(permit) = (match &mut write {
-                    Some(write) => Box::pin(journal::clear(&mut run, permit, write)).await,
+                let cleared = match &mut recording {
+                    Some(recording) => Box::pin(recording.clear(&mut run, permit)).await,
                     None => Some(permit),
-                }) else {
-                    continue;
                 };
+                let Some(permit) = cleared else { continue };
                 let large = |kept: &mut Kept<T>| {
                     kept.as_ref()
                         .is_ok_and(|answer| answer.body().size_hint().lower() > SMALL_ANSWER as u64)
@@ -118,14 +114,13 @@ pub async fn exchange<T: Transport, V, E>(
                 if let Some(spans) = &run.spans {
                     spans.inject(&mut headers);
                 }
-                let attempt =
-                    attempt(upstream, &mut transport, headers.clone(), &prepared, &policy);
+                let request = (headers.clone(), &prepared, recording.as_ref());
+                let attempt = attempt(upstream, &mut transport, request, &policy);
                 let (result, verdict) = match timers::within(&run, &permit, attempt).await {
                     Some((result, verdict)) => (Some(result), verdict),
                     None => (None, Verdict::fault(Fault::Timeout, transport.was_handed_over())),
                 };
-                #[cfg(feature = "journal")]
-                write.iter_mut().for_each(|write| write.attempted(&verdict));
+                recording.iter_mut().for_each(|recording| recording.attempted(&verdict));
                 run.record(permit, verdict, result, &mut kept);
             }
             Step::Wait(until) => timers::wait(&mut run, until).await,
@@ -133,16 +128,15 @@ pub async fn exchange<T: Transport, V, E>(
         }
     };
 
-    let report = Report::new(summary, key);
+    let mut report = Report::new(summary, key);
     if let Some(Ok(answer)) = &mut kept {
         let status = answer.status();
         stamp(answer.headers_mut(), status, &prepared, &report.summary);
     }
-    #[cfg(feature = "journal")]
-    let report = match write {
-        Some(write) => Box::pin(journal::finish::<T>(write, report, &mut kept)).await,
-        None => report,
-    };
+    if let Some(recording) = recording {
+        let answer = kept.as_mut().and_then(|kept| kept.as_mut().ok());
+        report = Box::pin(recording.finish(report, answer)).await;
+    }
     if let Some(Ok(answer)) = &mut kept {
         answer.extensions_mut().insert(report.clone());
     }
@@ -152,8 +146,7 @@ pub async fn exchange<T: Transport, V, E>(
 async fn attempt<T: Transport>(
     upstream: &Upstream,
     transport: &mut T,
-    headers: HeaderMap,
-    request: &Prepared,
+    (headers, request, recording): (HeaderMap, &Prepared, Option<&Recording>),
     policy: &Policy,
 ) -> (Kept<T>, Verdict) {
     let mut answer = match transport.send(headers).await {
@@ -161,10 +154,8 @@ async fn attempt<T: Transport>(
         Err(lost) => return (Err(lost.error), Verdict::fault(lost.fault, lost.may_have_arrived)),
     };
     let ahead = answer.body().fits(SMALL_ANSWER) || needs_body(answer.status(), policy);
-    let ahead = ahead.then_some(SMALL_ANSWER);
-    #[cfg(feature = "journal")]
-    let ahead = journal::read_ahead(request, policy, answer.headers()).or(ahead);
-    if let Some(limit) = ahead
+    let for_duplicates = recording.and_then(|recording| recording.read_ahead(answer.headers()));
+    if let Some(limit) = for_duplicates.or(ahead.then_some(SMALL_ANSWER))
         && let Err(error) = answer.body_mut().read(limit).await
     {
         return (Err(error.into()), Verdict::fault(Fault::Broken, true));

@@ -7,6 +7,9 @@ pub mod body;
 pub mod exchange;
 #[cfg(feature = "journal")]
 pub(crate) mod journal;
+#[cfg(all(feature = "http", feature = "tokio"))]
+#[cfg_attr(not(feature = "journal"), path = "no_recording.rs")]
+mod recording;
 #[cfg(feature = "tokio")]
 pub(crate) mod timers;
 #[cfg(feature = "tower")]

@@ -90,7 +90,12 @@ pub(super) enum Ruling {
         on: Id,
         share: bool,
     },
-    Replay(Id, Arc<[u8]>),
+    /// A duplicate that waited shares the answer of a write that failed, too.
+    Replay {
+        of: Id,
+        answer: Arc<[u8]>,
+        applied: bool,
+    },
     Deny(Denied),
     Fail(JournalError),
 }
@@ -107,7 +112,9 @@ pub(super) fn rule(new: &Fingerprint, holder: Option<Holder>) -> Ruling {
         Standing::InFlight { here: true } => Ruling::Wait { on: id, share: same_body.is_some() },
         Standing::InFlight { here: false } => deny(Duplicate::InFlight),
         Standing::Unknown => Ruling::Deny(Denied(Duplicate::Unknown, Some(id.to_string()))),
-        Standing::Applied(Some(answer)) if same_body.is_some() => Ruling::Replay(id, answer),
+        Standing::Applied(Some(answer)) if same_body.is_some() => {
+            Ruling::Replay { of: id, answer, applied: true }
+        }
         // Replaying to a body that nobody compared could pass a lost write off as done.
         Standing::Applied(_) => deny(Duplicate::Applied),
     }

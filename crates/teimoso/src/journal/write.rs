@@ -68,6 +68,7 @@ enum Stage {
     /// Between attempts.
     Resting,
     Applied,
+    /// It has the answer of this write, which was applied.
     Replaying(Id),
     Unknown,
     Cleared,
@@ -177,8 +178,8 @@ impl Write {
         self.writer.send(Job::Claim(Claim { row: self.row.clone(), reply }));
         match ruling.await {
             Ok(Ruling::Go) => Ok(Claimed::First),
-            Ok(Ruling::Replay(id, answer)) => {
-                self.stage = Stage::Replaying(id);
+            Ok(Ruling::Replay { of, answer, applied }) => {
+                self.stage = if applied { Stage::Replaying(of) } else { Stage::Cleared };
                 Ok(Claimed::Replay(answer))
             }
             Ok(Ruling::Deny(denied)) => {
@@ -194,6 +195,12 @@ impl Write {
                 Ok(Claimed::First)
             }
         }
+    }
+
+    /// Whether the answer that its claim got is that of a write which was applied. The status may
+    /// not tell, as a classifier can overrule it.
+    pub fn replays_a_success(&self) -> bool {
+        matches!(self.stage, Stage::Replaying(_))
     }
 
     /// Ready once the attempt may go, which for the first is when its intent is on the disk. On an

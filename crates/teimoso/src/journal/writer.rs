@@ -24,7 +24,7 @@ use super::{
     dedup::{self, Ruling},
     entry::Id,
     file::Presence,
-    rows::{self, Row, Update},
+    rows::{self, Ending, Row, Update},
     wall_clock,
 };
 use crate::{clock, engine::Time};
@@ -281,10 +281,11 @@ impl Desk {
     fn release_waiting(&mut self) -> Vec<Claim> {
         let mut again = Vec::new();
         for update in mem::take(&mut self.updates) {
-            let Update::Ended { row, answer, .. } = update else { continue };
+            let Update::Ended { row, answer, ending, .. } = update else { continue };
+            let (of, applied) = (row.id, ending == Ending::Applied);
             for (claim, share) in self.waiting.remove(&row.id).unwrap_or_default() {
                 match answer.clone().filter(|_| share) {
-                    Some(answer) => _ = claim.reply.send(Ruling::Replay(row.id, answer)),
+                    Some(answer) => _ = claim.reply.send(Ruling::Replay { of, answer, applied }),
                     None => again.push(claim),
                 }
             }

@@ -1,9 +1,6 @@
 //! Runs a write that the journal records. It is apart from the plain loops so that they pay nothing
 //! for it.
 
-#[cfg(all(feature = "http", feature = "tokio"))]
-pub(super) mod http;
-
 use std::ops::ControlFlow::{self, Break, Continue};
 
 use super::{Run, blocking};
@@ -157,7 +154,7 @@ fn finish<T, E>(
 
 impl Run<'_> {
     /// The permit, if the intent was `written` in its time. If not, the call is refused.
-    fn unless_refused(
+    pub(super) fn unless_refused(
         &mut self,
         permit: Permit,
         written: Option<Result<(), crate::JournalError>>,
