@@ -34,7 +34,9 @@ struct Body<'a> {
     status: u16,
     detail: &'a str,
     outcome: Option<&'a str>,
-    /// Stripe's and OpenAI's SDKs show nothing else.
+    /// What Mercado Pago's SDKs show.
+    message: &'a str,
+    /// What Stripe's and OpenAI's show.
     error: SdkError<'a>,
 }
 
@@ -103,9 +105,10 @@ impl Problem {
             status: self.status.as_u16(),
             detail: &detail,
             outcome: summary.outcome.map(|outcome| outcome.as_str()),
+            message: &detail,
             error: SdkError { r#type: "api_error", code: self.code, message: &detail },
         };
-        let mut json = Vec::with_capacity(512);
+        let mut json = Vec::with_capacity(640);
         // Strings and numbers always serialize.
         let _ = serde_json::to_writer(&mut json, &body);
         json.push(b'\n');

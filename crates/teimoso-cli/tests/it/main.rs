@@ -8,6 +8,7 @@ mod mock;
 mod nginx;
 mod operating;
 mod process;
+mod providers;
 mod proxy;
 mod simulate;
 mod testbench;

@@ -93,6 +93,24 @@ async fn a_lost_answer_names_an_entry_that_holds_no_credential() {
 }
 
 #[tokio::test]
+async fn the_metric_and_the_status_count_open_entries_across_a_restart_until_they_are_resolved() {
+    let rig = Rig::new("504:commit", "").await;
+    let lost = rig.client.post(&[]).await;
+    let rig = rig.restart().await;
+    let admin = Client(rig.gateway.admin_address().unwrap());
+    let counted = async |open: u64| {
+        let series = format!("\nteimoso_journal_open_entries{{upstream=\"api\"}} {open}");
+        while !admin.get("/metrics").await.text().contains(&series) {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        assert_eq!(admin.get("/status").await.json()["upstreams"][0]["journal_open_entries"], open);
+    };
+    soon(counted(1)).await;
+    rig.file().resolve(lost.header("teimoso-journal-id"), Resolution::Applied).unwrap();
+    soon(counted(0)).await;
+}
+
+#[tokio::test]
 async fn store_bodies_keeps_the_body() {
     let rig = Rig::with(Config::new("reset").unwrap(), "", "", "store_bodies = true").await;
     let reply = rig.client.post(&[]).await;

@@ -1,0 +1,194 @@
+//! The programs in `docs/providers.md`, with the real SDKs, through the gateway to the mock.
+
+use std::{
+    fs,
+    os::unix::fs::symlink,
+    path::{Path, PathBuf},
+    process::{Command, Output},
+};
+
+use serde_json::Value;
+use teimoso_mock::Mock;
+
+use crate::{
+    process::{ConfigFile, Server, call},
+    stderr, stdout, teimoso,
+};
+
+const PAGE: &str = include_str!("../../../../docs/providers.md");
+
+struct Provider {
+    heading: &'static str,
+    name: &'static str,
+    path: &'static str,
+    /// The key that its programs send, if their request is a write.
+    key: Option<&'static str>,
+}
+
+const STRIPE: Provider = Provider {
+    heading: "Stripe",
+    name: "stripe",
+    path: "/v1/payment_intents",
+    key: Some("order-42"),
+};
+const OPENAI: Provider =
+    Provider { heading: "OpenAI", name: "openai", path: "/v1/chat/completions", key: None };
+const MERCADO_PAGO: Provider =
+    Provider { heading: "Mercado Pago", name: "mercadopago", path: "/v1/payments", ..STRIPE };
+
+/// The first block in this language after the heading.
+fn block(heading: &str, language: &str) -> &'static str {
+    let (_, section) = PAGE.split_once(&format!("# {heading}\n")).unwrap();
+    let (_, code) = section.split_once(&format!("```{language}\n")).unwrap();
+    code.split_once("```").unwrap().0
+}
+
+fn configuration() -> &'static str {
+    block("A gateway for three of them", "toml")
+}
+
+fn tools() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target/tools")
+}
+
+struct Rig {
+    mock: Mock,
+    gateway: Server,
+    /// Where Stripe is served at `/`.
+    own_port: String,
+    file: ConfigFile,
+}
+
+impl Rig {
+    /// The page's file, on free ports and with the mock as every provider.
+    fn new(script: &str, more: &str) -> Self {
+        let (mock, file) = (Mock::start(script).unwrap(), ConfigFile::new());
+        let mut text = configuration().replace(":8790", ":0");
+        for Provider { name, .. } in [STRIPE, OPENAI, MERCADO_PAGO] {
+            let at_mock = format!("'{}'\nprofile = '{name}'", mock.url());
+            text = text.replace(&format!("\"https://api.{name}.com\""), &at_mock);
+        }
+        assert!(!text.contains("https://"), "{text}");
+        let head = "server = { listen = 0, admin = 0 }\ndefaults.retry.base = '1ms'\n\
+                    defaults.breaker.consecutive_failures = 'off'";
+        fs::write(&file.path, format!("{head}\n{text}{more}")).unwrap();
+        symlink(tools().join("node_modules"), file.folder.path().join("node_modules")).unwrap();
+
+        let mut gateway = file.start();
+        let own = std::iter::repeat_with(|| gateway.event("upstream_configured"))
+            .find(|event| event["service"] == "stripe");
+        let own_port = own.unwrap()["address"].as_str().unwrap().replace("127.0.0.1:", "");
+        Self { mock, gateway, own_port, file }
+    }
+
+    fn run(&self, language: &str, code: &str) -> Output {
+        let code = code.replace("port: 8790", &format!("port: {}", self.own_port));
+        let code = code.replace("http://127.0.0.1:8787", &self.gateway.url);
+        let (program, name) = match language {
+            "python" => (tools().join("venv/bin/python"), "program.py"),
+            "js" => ("node".into(), "program.mjs"),
+            _ => ("sh".into(), "program.sh"),
+        };
+        let folder = self.file.folder.path();
+        fs::write(folder.join(name), code).unwrap();
+        // A proxy or a real key in the environment must play no part.
+        let mut command = Command::new(program);
+        command.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).env("HOME", folder);
+        command.envs(["STRIPE_KEY", "OPENAI_API_KEY", "MP_TOKEN"].map(|name| (name, "sk_test_1")));
+        command.arg(folder.join(name)).output().expect("run scripts/setup")
+    }
+
+    fn open_breaker(&self, name: &str) {
+        let admin = self.gateway.seen.iter().find_map(|event| event["admin"].as_str()).unwrap();
+        let url = format!("http://{admin}/upstreams/{name}/breaker");
+        assert_eq!(call(&["-d", r#"{"state":"open"}"#, &url]), "200");
+    }
+}
+
+/// The error's text as a person would meet it: the exception's own line, or the body for curl.
+fn complaint(language: &str, output: &Output) -> String {
+    assert!(!output.status.success(), "{}", stdout(output));
+    let log = stderr(output);
+    let is_exception = |line: &&str| {
+        line.split_once(": ")
+            .is_some_and(|(name, _)| name.ends_with("Error") && !name.contains(' '))
+    };
+    let line = match language {
+        "sh" => return stdout(output),
+        _ => log.lines().find(is_exception),
+    };
+    line.unwrap_or_else(|| panic!("{log}")).to_owned()
+}
+
+fn check(provider: &Provider, language: &str) {
+    let answer = r#"{"id": "{id}", "choices": [{"message": {"content": "{id}"}}]}"#;
+    let rig = Rig::new(&format!("reset:commit,200:body='{answer}',reset"), "");
+    let code = block(provider.heading, language);
+
+    let recovered = rig.run(language, code);
+    let made = if provider.key.is_some() { 1 } else { 2 };
+    assert!(stdout(&recovered).contains(&format!("res_{made}")), "{}", stderr(&recovered));
+    assert_eq!((rig.mock.requests().len(), rig.mock.resources().len()), (2, made));
+    for request in rig.mock.requests() {
+        assert_eq!((request.path(), request.key()), (provider.path, provider.key));
+    }
+
+    let lost = complaint(language, &rig.run(language, code));
+    assert!(lost.contains("teimoso: ") && lost.contains("4 attempts"), "{lost}");
+    assert_eq!(lost.contains("may or may not have been applied"), provider.key.is_some(), "{lost}");
+    assert_eq!(rig.mock.requests().len(), 2 + 4, "the SDK added retries of its own");
+
+    rig.open_breaker(provider.name);
+    let refused = complaint(language, &rig.run(language, code));
+    assert!(refused.contains("teimoso: the call was refused"), "{refused}");
+    assert!(language != "python" || PAGE.contains(&refused), "the page should show: {refused}");
+}
+
+macro_rules! programs {
+    ($($test:ident: $provider:ident $language:literal,)*) => {$(
+        #[test]
+        fn $test() {
+            check(&$provider, $language);
+        }
+    )*};
+}
+
+programs! {
+    stripe_from_python: STRIPE "python",
+    stripe_from_node: STRIPE "js",
+    stripe_from_curl: STRIPE "sh",
+    openai_from_python: OPENAI "python",
+    openai_from_node: OPENAI "js",
+    openai_from_curl: OPENAI "sh",
+    mercado_pago_from_python: MERCADO_PAGO "python",
+    mercado_pago_from_node: MERCADO_PAGO "js",
+    mercado_pago_from_curl: MERCADO_PAGO "sh",
+}
+
+#[test]
+fn the_pages_expressions_read_the_outcome_from_an_exception() {
+    let rig = Rig::new("504", "[[upstreams.openai.routes]]\nidempotent = false");
+    for Provider { heading, .. } in [STRIPE, OPENAI] {
+        let row = PAGE.lines().find(|line| line.starts_with(&format!("| {heading} | `"))).unwrap();
+        let [python, js] = [1, 3].map(|cell| row.split('`').nth(cell).unwrap());
+        let indented = block(heading, "python").replace('\n', "\n ");
+        let python = format!("try:\n {indented}\nexcept Exception as error:\n print({python})");
+        let (import, rest) = block(heading, "js").split_once('\n').unwrap();
+        let js = format!("{import}\ntry {{ {rest} }} catch (error) {{ console.log({js}) }}");
+        for (language, code) in [("python", python), ("js", js)] {
+            let output = rig.run(language, &code);
+            assert_eq!(stdout(&output), "unknown\n", "{heading}: {}", stderr(&output));
+        }
+    }
+}
+
+#[test]
+fn the_pages_hosts_choose_their_profiles() {
+    let file = ConfigFile::new();
+    fs::write(&file.path, configuration()).unwrap();
+    let checked = teimoso(&["check", "--json"]).arg(&file.path).output().unwrap();
+    let checked: Value = serde_json::from_slice(&checked.stdout).unwrap();
+    for Provider { name, .. } in [STRIPE, OPENAI, MERCADO_PAGO] {
+        assert_eq!(checked["upstreams"][name]["profile"], name, "{checked}");
+    }
+}
