@@ -116,6 +116,10 @@ impl fmt::Display for JournalError {
 
 impl std::error::Error for JournalError {}
 
+#[cfg(doctest)]
+#[doc = include_str!("../../../../docs/journal.md")]
+struct Manual;
+
 fn millis(duration: Duration) -> i64 {
     duration.as_millis().try_into().unwrap_or(i64::MAX)
 }
