@@ -1,8 +1,8 @@
 //! The `blip` scene on real sockets, through the gateway and the mock, beside the simulator.
 //!
-//! `cargo bench -p teimoso-cli --bench replay` takes two minutes. Each policy has a gateway and a
-//! mock of its own, and one file configures both that gateway and the simulation. It fails if the
-//! two disagree, or if held calls miss their target.
+//! `benches/replay` takes two minutes. Each policy has a gateway and a mock of its own, and one file
+//! configures both that gateway and the simulation. It fails if the two disagree, or if held calls
+//! miss their target.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 use std::{

@@ -1,7 +1,7 @@
 //! The journal's and the rate limit's figures, through the binary and the mock.
 //!
-//! `cargo bench -p teimoso-cli --bench stores` takes about a minute, and fails if a target is missed.
-//! Add `-- crashes`, `-- writes` or `-- rate` for one part.
+//! `benches/stores` takes about a minute, and fails if a target is missed. Add `crashes`, `writes` or
+//! `rate` for one part.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod crashes;
@@ -87,10 +87,12 @@ fn writes() -> bool {
     medians[1] >= target
 }
 
-/// `burst` is what the mock lets through at once.
-fn rate_against(burst: u32) -> bool {
+fn rate() -> bool {
     const CALLS: usize = 1000;
-    let mock = Mock::with(Config::new("201").unwrap().rate_limit(50.0, burst)).unwrap();
+    /// What the mock lets through at once: a tenth of a second's worth.
+    const BURST: u32 = 5;
+    rlimit::increase_nofile_limit(u64::MAX).unwrap();
+    let mock = Mock::with(Config::new("201").unwrap().rate_limit(50.0, BURST)).unwrap();
     let site = Site::new(&mock, "rate_limit.rate = '50/s'");
     let (gateway, together, began) = (site.start(), &Barrier::new(CALLS), Instant::now());
     let served = thread::scope(|scope| {
@@ -106,15 +108,10 @@ fn rate_against(burst: u32) -> bool {
     });
     let (throttled, took) = (mock.counts().throttled, began.elapsed());
     println!(
-        "{CALLS} calls at once, 50 a second allowed with a burst of {burst}: {served} served in \
+        "{CALLS} calls at once, 50 a second allowed with a burst of {BURST}: {served} served in \
          {took:.1?}; {throttled} answers were 429"
     );
     served == CALLS && throttled < CALLS as u64 / 50
-}
-
-fn rate() -> bool {
-    rlimit::increase_nofile_limit(u64::MAX).unwrap();
-    rate_against(5)
 }
 
 fn main() -> ExitCode {
