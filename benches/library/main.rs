@@ -81,7 +81,7 @@ fn contenders() -> [(&'static str, Contender); 6] {
     let backoff = ExponentialBuilder::new().with_jitter().with_jitter_seed(1);
     let budget = Budgeted(Arc::default());
 
-    let context = ResilienceContext::new(&tick::Clock::new_tokio());
+    let context = ResilienceContext::new(tick::Clock::new_tokio());
     let recovery = |answer: &Answer| {
         if answer.is_ok() { RecoveryInfo::never() } else { RecoveryInfo::retry() }
     };
