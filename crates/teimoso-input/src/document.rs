@@ -2,8 +2,6 @@
 
 use std::{
     fmt,
-    fs::File,
-    io::Read,
     path::{Path, PathBuf},
 };
 
@@ -13,9 +11,11 @@ use toml::{
     de::{DeTable, DeValue, Deserializer},
 };
 
-use crate::nearest;
-
-const MAX_BYTES: u64 = 4 << 20;
+use crate::{
+    nearest,
+    text::{read_text, tidy},
+    units,
+};
 
 /// What is wrong with a file. It never quotes the line, which may hold a secret.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -54,20 +54,12 @@ impl Document {
     pub fn open(file: impl AsRef<Path>) -> Result<Self, Error> {
         let file = file.as_ref();
         let error = |message| Error { file: file.to_owned(), line: None, message };
-        let mut bytes = Vec::new();
-        File::open(file)
-            .and_then(|opened| opened.take(MAX_BYTES + 1).read_to_end(&mut bytes))
-            .map_err(|cause| error(format!("cannot read it: {cause}; check the path")))?;
-        if bytes.len() as u64 > MAX_BYTES {
-            return Err(error("it is over 4 MiB; check that this is the right file".to_owned()));
-        }
-        Ok(Self::new(file, &decode(&bytes)))
+        Ok(Self { file: file.to_owned(), text: read_text(file).map_err(error)? })
     }
 
     /// Takes text that came from elsewhere; `file` names it in errors.
     pub fn new(file: impl Into<PathBuf>, text: &str) -> Self {
-        let text = text.trim_start_matches('\u{feff}').trim_end_matches('\u{1a}');
-        Self { file: file.into(), text: text.replace("\r\n", "\n").replace('\r', "\n") }
+        Self { file: file.into(), text: tidy(text) }
     }
 
     /// Where a path written in this file points: a relative one starts at the file's folder.
@@ -121,6 +113,11 @@ impl Document {
         match value.get_mut() {
             DeValue::String(text) if text.contains("${") => {
                 *text = substitute(text, lookup).map_err(|m| self.error(Some(offset), &m))?.into();
+                Ok(())
+            }
+            // As a float, `10.000` would be 10 before anything could ask what was meant.
+            DeValue::Float(float) if units::thousands(float.as_str(), '.').is_some() => {
+                *value.get_mut() = DeValue::String(float.as_str().to_owned().into());
                 Ok(())
             }
             DeValue::Array(items) => items.iter_mut().try_for_each(|v| self.expand(v, lookup)),
@@ -201,21 +198,5 @@ fn reword(message: &str) -> String {
             )
         }
         _ => message.trim().to_owned(),
-    }
-}
-
-/// UTF-16 in either order, with or without its mark; else UTF-8; else Latin-1.
-fn decode(bytes: &[u8]) -> String {
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16_lossy(&units)
-    };
-    match bytes {
-        [0xff, 0xfe, ..] | [1..=0xff, 0, ..] => utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, 1..=0xff, ..] => utf16(u16::from_be_bytes),
-        _ => match std::str::from_utf8(bytes) {
-            Ok(text) => text.to_owned(),
-            Err(_) => bytes.iter().copied().map(char::from).collect(),
-        },
     }
 }

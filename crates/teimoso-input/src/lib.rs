@@ -6,6 +6,8 @@
 #[cfg(feature = "document")]
 mod document;
 mod scalar;
+#[cfg(feature = "document")]
+mod text;
 mod words;
 
 pub mod units;
@@ -13,4 +15,6 @@ pub mod units;
 #[cfg(feature = "document")]
 pub use document::{Document, Error};
 pub use scalar::{Count, Flag, Scalar, Share, Size, Span, scalar};
+#[cfg(feature = "document")]
+pub use text::read_pem;
 pub use words::{choose, nearest};

@@ -87,8 +87,8 @@ scalars! {
 }
 
 fn count(text: &str) -> Result<u32, String> {
-    match units::number(text)? {
-        value if value.fract() == 0.0 && value <= f64::from(u32::MAX) => Ok(value as u32),
+    match units::whole(text)? {
+        value if value <= f64::from(u32::MAX) => Ok(value as u32),
         _ => Err(format!("{text:?} is not a count; write a whole number up to {}", u32::MAX)),
     }
 }

@@ -10,10 +10,7 @@ const YEAR: Duration = Duration::from_secs(365 * 86_400);
 /// A decimal number with a point or a comma. `1,500` could be 1.5 or 1500, so it is refused.
 pub fn number(text: &str) -> Result<f64, String> {
     let text = text.trim();
-    if let Some((whole, fraction)) = text.split_once(',')
-        && fraction.len() == 3
-        && !whole.trim_start_matches('0').is_empty()
-    {
+    if let Some((whole, fraction)) = thousands(text, ',') {
         return Err(format!(
             "{text:?} is ambiguous; write {whole}{fraction} or {whole}.{fraction}"
         ));
@@ -25,6 +22,33 @@ pub fn number(text: &str) -> Result<f64, String> {
         Ok(value) if value < 0.0 => Err(format!("{text:?} is negative; write 0 or more")),
         _ => Err(format!("{text:?} is not a number; write one such as 2 or 1.5")),
     }
+}
+
+/// The digits on either side of `mark`, if it could be there to set off thousands.
+pub(crate) fn thousands(text: &str, mark: char) -> Option<(&str, &str)> {
+    let digits = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'_');
+    text.trim().split_once(mark).filter(|(high, low)| {
+        low.len() == 3 && digits(low) && digits(high) && !high.trim_start_matches('0').is_empty()
+    })
+}
+
+/// A number of things, of which `10.000` is ten thousand to many people.
+fn quantity(text: &str) -> Result<f64, String> {
+    let value = number(text)?;
+    match thousands(text, '.') {
+        Some((high, low)) if low == "000" => {
+            Err(format!("{:?} is ambiguous; write {high}{low} or {high}", text.trim()))
+        }
+        Some((high, low)) => Err(format!("{:?} is ambiguous; write {high}{low}", text.trim())),
+        None => Ok(value),
+    }
+}
+
+/// A number of things that cannot be divided.
+pub(crate) fn whole(text: &str) -> Result<f64, String> {
+    Some(quantity(text)?)
+        .filter(|value| value.fract() == 0.0)
+        .ok_or_else(|| format!("{text:?} is not a whole number; write one such as 2"))
 }
 
 /// Splits `1.5 s 20ms` into `1.5`, `s` and `20ms`.
@@ -107,7 +131,8 @@ pub fn size(text: &str) -> Result<u64, String> {
     if value.is_empty() || !rest.is_empty() {
         return Err(invalid());
     }
-    match (number(value)? * scale as f64).round() as u64 {
+    let value = if scale == 1 { whole(value) } else { number(value) }?;
+    match (value * scale as f64).round() as u64 {
         bytes if bytes <= 1 << 40 => Ok(bytes),
         _ => Err(format!("{text:?} is too large; write at most \"1024GiB\"")),
     }
@@ -138,7 +163,7 @@ pub fn rate(text: &str) -> Result<f64, String> {
         Some(seconds) => seconds,
         None => duration(per).map_err(|_| invalid())?.as_secs_f64(),
     };
-    Some(number(count)? / seconds)
+    Some(quantity(count)? / seconds)
         .filter(|rate| rate.is_finite() && *rate > 0.0)
         .ok_or_else(invalid)
 }

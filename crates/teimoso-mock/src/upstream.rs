@@ -105,8 +105,8 @@ fn strip_hop_by_hop(headers: &mut HeaderMap) {
 
 fn tls(ca_file: Option<&Path>) -> Result<Arc<ClientConfig>, String> {
     let certificates = match ca_file {
-        Some(file) => CertificateDer::pem_file_iter(file)
-            .and_then(Iterator::collect)
+        Some(file) => CertificateDer::pem_slice_iter(teimoso_input::read_pem(file)?.as_bytes())
+            .collect::<Result<_, _>>()
             .map_err(|cause| format!("cannot read {}: {cause}; check `ca_file`", file.display()))?,
         None => rustls_native_certs::load_native_certs().certs,
     };

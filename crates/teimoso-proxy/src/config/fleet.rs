@@ -4,9 +4,10 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use teimoso::{Fleet, FleetBuilder};
+use teimoso_input::read_pem;
 
 use super::{Result, Source, file::TlsTable};
-use crate::transport::{Protocol, client_config, read_pem};
+use crate::transport::{Protocol, client_config};
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table, as in [fleet]")]

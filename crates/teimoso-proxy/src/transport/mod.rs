@@ -8,4 +8,4 @@ mod tls;
 pub(crate) use dial::{Dialer, Protocol, Tunnel};
 pub(crate) use fault::{Cause, Fault};
 pub(crate) use pool::{Lease, Pool};
-pub(crate) use tls::{TlsFiles, client_config, read as read_pem};
+pub(crate) use tls::{TlsFiles, client_config};

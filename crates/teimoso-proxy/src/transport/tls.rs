@@ -9,6 +9,7 @@ use rustls::{
     ClientConfig, RootCertStore,
     pki_types::{CertificateDer, PrivateKeyDer, pem, pem::PemObject},
 };
+use teimoso_input::read_pem;
 
 use super::Protocol;
 
@@ -44,7 +45,8 @@ pub(crate) fn client_config(
         None => builder.with_no_client_auth(),
         Some((cert_file, key_file)) => {
             let chain = certificates(cert_file).map_err(|why| ("cert_file", why))?;
-            let key = PrivateKeyDer::from_pem_slice(&read(key_file).map_err(|w| ("key_file", w))?)
+            let key = read_pem(key_file).map_err(|why| ("key_file", why))?;
+            let key = PrivateKeyDer::from_pem_slice(key.as_bytes())
                 .map_err(|_| ("key_file", not_pem(key_file, "unencrypted private key")))?;
             builder.with_client_auth_cert(chain, key).map_err(|error| {
                 ("key_file", format!("this key does not suit cert_file ({error}); use its own key"))
@@ -77,14 +79,9 @@ fn private_roots(file: &Path) -> Result<RootCertStore, String> {
 }
 
 fn certificates(file: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
-    let found: Result<Vec<_>, pem::Error> = CertificateDer::pem_slice_iter(&read(file)?).collect();
+    let found: Result<Vec<_>, pem::Error> =
+        CertificateDer::pem_slice_iter(read_pem(file)?.as_bytes()).collect();
     found.ok().filter(|found| !found.is_empty()).ok_or_else(|| not_pem(file, "certificate"))
-}
-
-pub(crate) fn read(file: &Path) -> Result<Vec<u8>, String> {
-    let bytes = std::fs::read(file)
-        .map_err(|cause| format!("cannot read {}: {cause}; check the path", file.display()))?;
-    Ok(bytes.strip_prefix("\u{feff}".as_bytes()).map(<[u8]>::to_vec).unwrap_or(bytes))
 }
 
 fn not_pem(file: &Path, what: &str) -> String {

@@ -202,6 +202,27 @@ async fn a_client_certificate_is_shown_and_a_reload_reads_it_again() {
     }
 }
 
+#[tokio::test]
+async fn a_pem_file_is_read_however_it_was_saved_or_pasted() {
+    let authority = Authority::new();
+    let upstream = authority.serve(authority.issue(&named("localhost")), &[], true).await;
+    let (certificate, key) = authority.issue(&named("client"));
+    let parts = [certificate.pem(), key.serialize_pem(), authority.issuer.pem()];
+    let settings = ["ca_file", "cert_file", "key_file"].map(|key| authority.setting(key, ""));
+    let windows = format!("\u{feff}{}", parts.concat().replace('\n', "\r\n"));
+    for saved in [
+        windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        parts.concat().replace('\n', " \n    ").into_bytes(),
+        parts.each_ref().map(|part| format!("\u{feff}{}", part.trim())).concat().into_bytes(),
+    ] {
+        for key in ["ca_file", "cert_file", "key_file"] {
+            fs::write(authority.folder.path().join(key), &saved).unwrap();
+        }
+        let (_gateway, client) = start(&file(&upstream.url, "", &settings.concat())).await;
+        assert_eq!(client.get("/").await.summary(), "200 1");
+    }
+}
+
 #[test]
 fn a_key_that_is_not_the_certificates_is_refused_with_its_line() {
     let authority = Authority::new();

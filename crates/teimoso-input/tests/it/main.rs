@@ -1,0 +1,5 @@
+#![allow(clippy::unwrap_used, clippy::panic)]
+
+#[cfg(feature = "document")]
+mod files;
+mod values;
