@@ -78,8 +78,6 @@ impl Args {
 
 pub fn run(args: Args) -> Result {
     let config = args.load().map_err(Error::usage)?;
-    // A waiting call takes two descriptors, and the usual soft limit is 1,024.
-    let _ = rlimit::increase_nofile_limit(u64::MAX);
     let _spans = otlp::start();
     interrupt::block_on(async {
         let mut signals = Signals::with_reload()?;

@@ -13,20 +13,23 @@ use teimoso::{
 
 use crate::{
     admin::Watch,
-    body::ReplayLimits,
+    body::{ReplayLimits, ReplayMemory},
     cache::Cache,
     config::{Config, ServerConfig, UpstreamConfig},
+    server::Room,
 };
 
 #[derive(Debug)]
 pub(crate) struct Shared {
     pub snapshot: ArcSwap<Snapshot>,
+    pub room: Room,
     draining: AtomicBool,
 }
 
 impl Shared {
     pub fn new(config: Config, journal: Option<Journal>) -> Self {
         Self {
+            room: Room::claim(config.server.threads),
             snapshot: ArcSwap::from_pointee(Snapshot::new(config, journal, None)),
             draining: false.into(),
         }
@@ -53,7 +56,8 @@ impl Shared {
 #[derive(Debug)]
 pub(crate) struct Snapshot {
     pub server: ServerConfig,
-    pub replay: ReplayLimits,
+    /// What all upstreams hold of `replay_memory`.
+    replay_bytes: Arc<AtomicU64>,
     pub journal: Option<Journal>,
     /// In the order of their names.
     pub upstreams: Vec<Arc<Upstream>>,
@@ -61,18 +65,22 @@ pub(crate) struct Snapshot {
 
 impl Snapshot {
     fn new(config: Config, journal: Option<Journal>, before: Option<&Self>) -> Self {
-        let alerts = &config.alerts;
+        let (alerts, server, shared) = (&config.alerts, &config.server, config.upstreams.len() > 1);
+        let replay_bytes = before.map(|before| before.replay_bytes.clone()).unwrap_or_default();
         let upstream = |config: UpstreamConfig| {
             let before = before.and_then(|before| before.upstream(&config.name));
-            Arc::new(Upstream::new(config, alerts, journal.clone(), before))
+            let memory = before.map(|before| before.replay.memory.clone());
+            let replay = ReplayLimits {
+                body: server.max_replay_body,
+                total: server.replay_memory,
+                shared,
+                memory: memory.unwrap_or_else(|| ReplayMemory::within(&replay_bytes)),
+            };
+            Arc::new(Upstream::new(config, alerts, replay, journal.clone(), before))
         };
         Self {
-            replay: ReplayLimits {
-                body: config.server.max_replay_body,
-                total: config.server.replay_memory,
-                memory: before.map(|before| before.replay.memory.clone()).unwrap_or_default(),
-            },
             upstreams: config.upstreams.into_iter().map(upstream).collect(),
+            replay_bytes,
             server: config.server,
             journal,
         }
@@ -87,6 +95,7 @@ impl Snapshot {
 pub(crate) struct Upstream {
     pub config: UpstreamConfig,
     pub identities: Identities,
+    pub replay: ReplayLimits,
     pub live: Arc<Live>,
     pub watch: Arc<Watch>,
     pub journal: Option<Journal>,
@@ -117,6 +126,7 @@ impl Upstream {
     fn new(
         config: UpstreamConfig,
         alerts: &Alerts,
+        replay: ReplayLimits,
         journal: Option<Journal>,
         before: Option<&Self>,
     ) -> Self {
@@ -142,7 +152,7 @@ impl Upstream {
             headers: config.identity_headers.clone(),
             hasher: before.map(|before| before.identities.hasher.clone()).unwrap_or_default(),
         };
-        Self { config, identities, live, watch, journal, cache }
+        Self { config, identities, replay, live, watch, journal, cache }
     }
 
     /// One of the `max_in_flight` places, if any is free.

@@ -36,7 +36,8 @@ pub async fn run(sheet: &mut Sheet, callers: u64) {
     let mut crowd = JoinSet::new();
     for number in 0..callers {
         crowd.spawn(insist(address, number));
-        if number + 1 == UPLOADS || number % 100 == 99 {
+        // One by one, the uploads take all the memory that they are allowed.
+        if number < UPLOADS || number % 100 == 99 {
             settle(async || hung.counts().requests > number.min(MAX_IN_FLIGHT - 1)).await;
         }
     }

@@ -191,28 +191,3 @@ fn a_second_signal_cuts_a_write_and_its_unknown_outcome_is_logged() {
     assert_eq!(named(&log, "outcome_unknown")[0]["reference"], "order-42");
     assert_eq!(called(call), "000");
 }
-
-#[test]
-fn the_gateway_recovers_when_its_descriptors_run_out() {
-    let mock = Mock::start("200").unwrap();
-    let script = r#"ulimit -n 64 && exec "$0" proxy --config "$1""#;
-    let file = ConfigFile::new();
-    let settings = "breaker = { consecutive_failures = 1, grace = '0s', open_for = '1h' }";
-    let text = fs::read_to_string(&file.write(mock.url(), settings).path).unwrap();
-    fs::write(&file.path, text.replace("[server]", "[server]\nthreads = 1")).unwrap();
-    let mut command = std::process::Command::new("sh");
-    command.args(["-c", script, env!("CARGO_BIN_EXE_teimoso")]).arg(&file.path);
-    let mut gateway = Server::start(command);
-
-    let address = gateway.url.replace("http://", "");
-    let mut callers: Vec<_> = (0..80).map(|_| TcpStream::connect(&address).unwrap()).collect();
-    gateway.event("accept_failed");
-    callers[0].write_all(b"GET / HTTP/1.1\r\n\r\n").unwrap();
-    let mut head =
-        BufReader::new(&callers[0]).lines().map(Result::unwrap).take_while(|l| !l.is_empty());
-    assert!(head.any(|line| line == "teimoso-stop: overloaded"));
-    drop(head);
-    drop(callers);
-    // The upstream was never at fault, so its breaker is still closed.
-    assert!(call(&["--retry", "5", &gateway.url]).ends_with("200 1"));
-}

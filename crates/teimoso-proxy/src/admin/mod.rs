@@ -30,7 +30,7 @@ pub(crate) async fn serve(listener: TcpListener, shared: Arc<Shared>) {
     let mut connections = JoinSet::new();
     let mut by_age = VecDeque::<AbortHandle>::new();
     loop {
-        let socket = TokioIo::new(accept(&listener).await);
+        let socket = TokioIo::new(accept(&listener, &shared.room).await);
         while connections.try_join_next().is_some() {}
         by_age.retain(|connection| !connection.is_finished());
         if by_age.len() >= MAX_CONNECTIONS {

@@ -5,5 +5,5 @@ mod request;
 mod upload;
 
 pub(crate) use answer::AnswerBody;
-pub(crate) use request::{Outgoing, ReplayLimits, RequestBody};
+pub(crate) use request::{Outgoing, ReplayLimits, ReplayMemory, RequestBody};
 pub(crate) use upload::{CallerFault, Upload};

@@ -24,22 +24,40 @@ use super::upload::{CallerFault, Upload};
 /// A body is held, and handed to a connection, in blocks of at most this size.
 const BLOCK: usize = 64 << 10;
 
-/// The bytes that the whole process holds for resending.
-#[derive(Debug, Default)]
-pub(crate) struct ReplayMemory(AtomicU64);
+/// The bytes that are held for resending: to one upstream, and by the whole process.
+#[derive(Debug)]
+pub(crate) struct ReplayMemory {
+    own: AtomicU64,
+    all: Arc<AtomicU64>,
+}
+
+impl ReplayMemory {
+    pub fn within(all: &Arc<AtomicU64>) -> Arc<Self> {
+        Arc::new(Self { own: AtomicU64::new(0), all: all.clone() })
+    }
+}
 
 #[derive(Clone, Debug)]
 pub(crate) struct ReplayLimits {
     pub body: u64,
     pub total: u64,
+    /// Whether other upstreams draw on `total` too.
+    pub shared: bool,
     pub memory: Arc<ReplayMemory>,
 }
 
 impl ReplayLimits {
     /// Memory is claimed as bytes arrive, so a caller who promises much and stalls holds little.
     fn claim(&self, size: usize) -> Option<Block> {
-        let fits = |used: u64| used.checked_add(size as u64).filter(|&sum| sum <= self.total);
-        self.memory.0.fetch_update(Relaxed, Relaxed, fits).ok()?;
+        let own = self.memory.own.load(Relaxed) + size as u64;
+        let fits = |used: u64| {
+            let left = self.total.checked_sub(used + size as u64)?;
+            // Beyond one body's worth, an upstream holds at most three times what it leaves free, so
+            // that however many of them hang, there is some for a healthy one.
+            (!self.shared || own <= self.body.max(3 * left)).then_some(used + size as u64)
+        };
+        self.memory.all.fetch_update(Relaxed, Relaxed, fits).ok()?;
+        self.memory.own.fetch_add(size as u64, Relaxed);
         Some(Block { bytes: Vec::with_capacity(size), size, memory: self.memory.clone() })
     }
 }
@@ -58,7 +76,8 @@ impl AsRef<[u8]> for Block {
 
 impl Drop for Block {
     fn drop(&mut self) {
-        self.memory.0.fetch_sub(self.size as u64, Relaxed);
+        self.memory.own.fetch_sub(self.size as u64, Relaxed);
+        self.memory.all.fetch_sub(self.size as u64, Relaxed);
     }
 }
 

@@ -69,7 +69,10 @@ pub(super) async fn attempt(job: &Job, permit: &Permit, spans: Option<&Spans>) -
             let verdict = judge(status, answer.headers(), body, &job.prepared, policy);
             (Ok(answer), verdict)
         }
-        Err(Failure::Fault(fault)) if fault.cause == Cause::Exhausted => return None,
+        Err(Failure::Fault(fault)) if fault.cause == Cause::Exhausted => {
+            job.caller.worker.shared.room.reclaim();
+            return None;
+        }
         Err(failure) => {
             let (problem, verdict) = blame(failure, &progress);
             (Err(problem), verdict)

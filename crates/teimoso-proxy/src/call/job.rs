@@ -47,7 +47,7 @@ impl Job {
         let mut job = Self::from_head(caller, &view, head)?;
         let idle = job.route().policy.timeout.idle;
         job.caller.patience.set(idle);
-        job.body = RequestBody::read(incoming, &view.snapshot.replay, idle).await?;
+        job.body = RequestBody::read(incoming, &job.lane.upstream.replay, idle).await?;
         Ok(job)
     }
 

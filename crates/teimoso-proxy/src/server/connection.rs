@@ -12,7 +12,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::{Request, Response, Version};
+use http::{HeaderValue, Request, Response, Version, header::CONNECTION};
 use http_body::{Body, Frame, SizeHint};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
@@ -30,6 +30,8 @@ use crate::{Answer, body::AnswerBody, call, headers::MAX_HEAD};
 const HEAD_TIME: Duration = Duration::from_secs(10);
 /// Longer than clients keep an idle connection, so that no write of theirs meets our close.
 const KEEP_IDLE: Duration = Duration::from_secs(15 * 60);
+/// Before that, one that has been idle this long is closed if its descriptor is wanted.
+const SPARE_AFTER: Duration = Duration::from_secs(1);
 /// At shutdown, how long a request that has begun to arrive has to finish doing so.
 const LAST_ORDERS: Duration = Duration::from_secs(1);
 const LINGER: Duration = Duration::from_secs(5);
@@ -40,6 +42,7 @@ enum Phase {
     Head,
     Serving,
     Idle,
+    Spare,
 }
 
 /// The caller at the other end of a connection.
@@ -76,7 +79,8 @@ impl Caller {
             Phase::Head if self.worker.is_draining() => Some(LAST_ORDERS),
             Phase::Head => Some(HEAD_TIME),
             Phase::Serving => None,
-            Phase::Idle => Some(KEEP_IDLE),
+            Phase::Idle => Some(SPARE_AFTER),
+            Phase::Spare => Some(KEEP_IDLE),
         }
     }
 }
@@ -104,7 +108,7 @@ pub(super) async fn serve(worker: Rc<Worker>, entrance: Entrance, mut socket: Tc
     }
 }
 
-/// Serves requests until the connection ends, or gives `None` if the caller stalls.
+/// Serves requests until the connection ends, or gives `None` if the caller stalls or must make room.
 async fn converse(caller: &Rc<Caller>, socket: &mut TcpStream) -> Option<hyper::Result<()>> {
     let service = service_fn(|request: Request<Incoming>| {
         caller.enter(Phase::Serving);
@@ -121,6 +125,7 @@ async fn converse(caller: &Rc<Caller>, socket: &mut TcpStream) -> Option<hyper::
     let mut timer = pin!(sleep(HEAD_TIME));
     let mut drain = pin!(caller.worker.draining());
     let (mut draining, mut closing) = (false, false);
+    let mut wanted = None;
     poll_fn(|cx| {
         if !draining && drain.as_mut().poll(cx).is_ready() {
             draining = true;
@@ -135,11 +140,26 @@ async fn converse(caller: &Rc<Caller>, socket: &mut TcpStream) -> Option<hyper::
         if polled.is_ready() {
             return polled.map(Some);
         }
-        let Some(allowed) = caller.time_allowed() else { return Poll::Pending };
-        if caller.moved.take() {
-            timer.as_mut().reset(Instant::now() + allowed);
+        loop {
+            if caller.phase.get() == Phase::Spare {
+                let room = &caller.worker.shared.room;
+                let wanted = wanted.get_or_insert_with(|| Box::pin(room.wanted()));
+                if wanted.as_mut().poll(cx).is_ready() {
+                    return Poll::Ready(None);
+                }
+            } else {
+                wanted = None;
+            }
+            let Some(allowed) = caller.time_allowed() else { return Poll::Pending };
+            if caller.moved.take() {
+                timer.as_mut().reset(Instant::now() + allowed);
+            }
+            ready!(timer.as_mut().poll(cx));
+            if caller.phase.get() != Phase::Idle || caller.blocked.get() {
+                return Poll::Ready(None);
+            }
+            caller.enter(Phase::Spare);
         }
-        timer.as_mut().poll(cx).map(|()| None)
     })
     .await
 }
@@ -164,8 +184,11 @@ impl<F: Future<Output = Answer>> Future for Serving<'_, F> {
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let Some(call) = &mut self.call else { return Poll::Pending };
-        let answer = ready!(call.as_mut().poll(cx));
+        let mut answer = ready!(call.as_mut().poll(cx));
         self.call = None;
+        if self.caller.worker.shared.room.is_full() {
+            let _ = answer.headers_mut().try_insert(CONNECTION, HeaderValue::from_static("close"));
+        }
         Poll::Ready(Ok(answer.map(|body| Reply {
             body,
             ended: false,
@@ -243,7 +266,7 @@ impl AsyncRead for Watched<'_> {
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         let polled = Pin::new(&mut self.socket).poll_read(cx, buffer);
-        if polled.is_ready() && self.caller.phase.get() == Phase::Idle {
+        if polled.is_ready() && matches!(self.caller.phase.get(), Phase::Idle | Phase::Spare) {
             self.caller.enter(Phase::Head);
         }
         polled

@@ -1,14 +1,13 @@
 //! Listening sockets.
 
-use std::{io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{io, net::SocketAddr, sync::Arc};
 
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
-use super::Workers;
+use super::{Room, Workers};
 
 /// Asked of the kernel, which may allow less. A burst beyond it waits a second for each retransmit.
 const BACKLOG: u32 = 4096;
-const ACCEPT_PAUSE: Duration = Duration::from_millis(20);
 
 /// Which listener a connection came through.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,26 +27,30 @@ pub(crate) fn bind(address: SocketAddr) -> io::Result<TcpListener> {
 }
 
 /// The next connection. With no descriptor to spare, callers wait in the backlog until one is free.
-pub(crate) async fn accept(listener: &TcpListener) -> TcpStream {
-    let mut reported = false;
+pub(crate) async fn accept(listener: &TcpListener, room: &Room) -> TcpStream {
     loop {
         match listener.accept().await {
             Ok((socket, _)) => return socket,
             Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
-            Err(error) => {
-                if !std::mem::replace(&mut reported, true) {
-                    tracing::warn!(event = "accept_failed", %error);
-                }
-                tokio::time::sleep(ACCEPT_PAUSE).await;
-            }
+            Err(error) => room.make(error, || true).await,
         }
     }
 }
 
 /// Gives each connection to a worker, until this is dropped.
 pub(crate) async fn hand_out(listener: TcpListener, entrance: Entrance, workers: Arc<Workers>) {
+    let room = &workers.shared.room;
     loop {
-        if let Ok(socket) = accept(&listener).await.into_std() {
+        let socket = accept(&listener, room).await;
+        let has_room = || workers.connections() < room.callers;
+        if !has_room() {
+            room.make(
+                "callers hold their whole share of file descriptors; raise ulimit -n",
+                has_room,
+            )
+            .await;
+        }
+        if let Ok(socket) = socket.into_std() {
             workers.assign(entrance.clone(), socket);
         }
     }

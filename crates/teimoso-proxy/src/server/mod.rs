@@ -4,9 +4,11 @@ mod connection;
 mod guard;
 mod listener;
 mod receipts;
+mod room;
 mod worker;
 
 pub(crate) use connection::Caller;
 pub(crate) use guard::{Access, is_web_page};
 pub(crate) use listener::{Entrance, accept, bind, hand_out};
+pub(crate) use room::Room;
 pub(crate) use worker::{Lane, View, Worker, Workers};

@@ -47,6 +47,7 @@ struct Handle {
 /// The workers, from outside. Once this is dropped they stop at once.
 #[derive(Debug)]
 pub(crate) struct Workers {
+    pub(super) shared: Arc<Shared>,
     handles: Vec<Handle>,
     exits: tokio::sync::Mutex<Vec<oneshot::Receiver<usize>>>,
 }
@@ -79,7 +80,11 @@ impl Workers {
             handles.push(Handle { orders, connections });
             exits.push(exit);
         }
-        Ok(Self { handles, exits: exits.into() })
+        Ok(Self { shared: shared.clone(), handles, exits: exits.into() })
+    }
+
+    pub(super) fn connections(&self) -> usize {
+        self.handles.iter().map(|handle| handle.connections.load(Relaxed)).sum()
     }
 
     /// Gives a connection to the worker that has the fewest.

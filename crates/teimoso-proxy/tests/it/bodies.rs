@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use teimoso_mock::Mock;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     time::sleep,
@@ -60,6 +61,22 @@ async fn replay_memory_is_shared_by_all_calls_and_given_back() {
     mock.release();
     first.await.unwrap();
     assert_eq!(put().await.summary(), "200 2");
+}
+
+#[tokio::test]
+async fn hung_upstreams_leave_replay_memory_for_a_healthy_one() {
+    let hung = Mock::start("hang").unwrap();
+    let table =
+        |name| format!("[upstreams.{name}]\nurl = '{}'\ntimeout.attempt = '1m'\n", hung.url());
+    let server = "replay_memory = '1MiB'\nmax_replay_body = '64KiB'";
+    let (_mock, _gateway, client) =
+        rig_with("503,200", server, &["a", "b"].map(table).concat()).await;
+    for sent in 1..=32 {
+        let line = if sent <= 16 { "PUT /a" } else { "PUT /b" };
+        tokio::spawn(client.send(line, &[], pattern(64 << 10)));
+        arrived(&hung, sent).await;
+    }
+    assert_eq!(client.send("POST /", KEYED, pattern(64 << 10)).await.summary(), "200 2");
 }
 
 #[tokio::test]
