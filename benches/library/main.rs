@@ -78,7 +78,7 @@ fn contenders() -> [(&'static str, Contender); 6] {
     let (ours, ours_blocking) = (Upstream::new("async"), Upstream::new("blocking"));
     let (breaker, breaker_blocking) =
         (AsyncRecloser::from(Recloser::default()), Recloser::default());
-    let backoff = ExponentialBuilder::new().with_jitter().with_jitter_seed(1);
+    let backoff = ExponentialBuilder::new().with_jitter();
     let budget = Budgeted(Arc::default());
 
     let context = ResilienceContext::new(tick::Clock::new_tokio());

@@ -1,28 +1,22 @@
-//! Runs a call on the caller's own thread.
+//! Waits on the caller's own thread.
 
 use std::{
+    ops::ControlFlow,
     sync::Arc,
     task::{Wake, Waker},
     thread::{self, Thread},
 };
 
 use super::Run;
-use crate::engine::{Permit, Step, Summary, Time, Verdict};
+use crate::engine::{Permit, Step, Summary, Time};
 
-#[inline]
-pub(crate) fn drive<R>(
-    run: &mut Run<'_>,
-    mut send: impl FnMut(&Permit) -> (Option<R>, Verdict),
-) -> (Option<R>, Summary) {
-    let mut kept = None;
+/// Waits until the next attempt may go, or the call is over.
+pub(crate) fn turn(run: &mut Run<'_>) -> ControlFlow<Summary, Permit> {
     loop {
         match run.next() {
-            Step::Send(permit) => {
-                let (result, verdict) = run.in_attempt(|| send(&permit));
-                run.record(permit, verdict, result, &mut kept);
-            }
+            Step::Send(permit) => return ControlFlow::Continue(permit),
             Step::Wait(until) => wait(run, until),
-            Step::Finish(summary) => return (kept, summary),
+            Step::Finish(summary) => return ControlFlow::Break(summary),
         }
     }
 }
@@ -36,7 +30,7 @@ impl Wake for Unpark {
 }
 
 #[cold]
-pub(super) fn wait(run: &mut Run<'_>, until: Time) {
+fn wait(run: &mut Run<'_>, until: Time) {
     run.skip(until);
     let waker = Waker::from(Arc::new(Unpark(thread::current())));
     if run.call.poll_woken(&waker).is_pending() {

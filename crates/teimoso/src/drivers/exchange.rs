@@ -1,6 +1,10 @@
 //! Runs an HTTP call over any client. The tower layer and the reqwest client both come here.
 
-use std::{error::Error, io, ops::ControlFlow};
+use std::{
+    error::Error,
+    io,
+    ops::ControlFlow::{Break, Continue},
+};
 
 use http::{HeaderMap, Method, Response};
 use http_body::Body as _;
@@ -13,7 +17,7 @@ use super::{
 };
 use crate::{
     Report, Upstream,
-    engine::{Fault, Labels, Safety, Step, Verdict},
+    engine::{Fault, Labels, Safety, Verdict},
     http::{Prepared, SMALL_ANSWER, judge, needs_body, overrule, prepare, stamp},
     key::Key,
     policy::Policy,
@@ -80,8 +84,8 @@ pub async fn exchange<T: Transport, V, E>(
         Recording::of(upstream, &policy, (&prepared, &labels, &headers), &transport);
     if let Some(asking) = recording.take() {
         match Box::pin(asking.claim(&policy, &mut intent.timeout, &key)).await {
-            ControlFlow::Continue(first) => recording = Some(first),
-            ControlFlow::Break((answer, report)) => {
+            Continue(first) => recording = Some(first),
+            Break((answer, report)) => {
                 let result = answer.map(|answer| sort(Ok(answer), report.summary.succeeded));
                 return upstream.conclude(result, report, &labels);
             }
@@ -96,36 +100,34 @@ pub async fn exchange<T: Transport, V, E>(
 
     let mut kept: Option<Kept<T>> = None;
     let summary = loop {
-        match run.next() {
-            Step::Send(permit) => {
-                let cleared = match &mut recording {
-                    Some(recording) => Box::pin(recording.clear(&mut run, permit)).await,
-                    None => Some(permit),
-                };
-                let Some(permit) = cleared else { continue };
-                let large = |kept: &mut Kept<T>| {
-                    kept.as_ref()
-                        .is_ok_and(|answer| answer.body().size_hint().lower() > SMALL_ANSWER as u64)
-                };
-                if kept.take_if(large).is_some() {
-                    run.call.answer_dropped();
-                }
-                #[cfg(feature = "opentelemetry")]
-                if let Some(spans) = &run.spans {
-                    spans.inject(&mut headers);
-                }
-                let request = (headers.clone(), &prepared, recording.as_ref());
-                let attempt = attempt(upstream, &mut transport, request, &policy);
-                let (result, verdict) = match timers::within(&run, &permit, attempt).await {
-                    Some((result, verdict)) => (Some(result), verdict),
-                    None => (None, Verdict::fault(Fault::Timeout, transport.was_handed_over())),
-                };
-                recording.iter_mut().for_each(|recording| recording.attempted(&verdict));
-                run.record(permit, verdict, result, &mut kept);
-            }
-            Step::Wait(until) => timers::wait(&mut run, until).await,
-            Step::Finish(summary) => break summary,
+        let permit = match timers::turn(&mut run).await {
+            Continue(permit) => permit,
+            Break(summary) => break summary,
+        };
+        let cleared = match &mut recording {
+            Some(recording) => Box::pin(recording.clear(&mut run, permit)).await,
+            None => Some(permit),
+        };
+        let Some(permit) = cleared else { continue };
+        let large = |kept: &mut Kept<T>| {
+            kept.as_ref()
+                .is_ok_and(|answer| answer.body().size_hint().lower() > SMALL_ANSWER as u64)
+        };
+        if kept.take_if(large).is_some() {
+            run.call.answer_dropped();
         }
+        #[cfg(feature = "opentelemetry")]
+        if let Some(spans) = &run.spans {
+            spans.inject(&mut headers);
+        }
+        let request = (headers.clone(), &prepared, recording.as_ref());
+        let attempt = attempt(upstream, &mut transport, request, &policy);
+        let (result, verdict) = match timers::within(&run, &permit, attempt).await {
+            Some((result, verdict)) => (Some(result), verdict),
+            None => (None, Verdict::fault(Fault::Timeout, transport.was_handed_over())),
+        };
+        recording.iter_mut().for_each(|recording| recording.attempted(&verdict));
+        run.record(permit, verdict, result, &mut kept);
     };
 
     let mut report = Report::new(summary, key);

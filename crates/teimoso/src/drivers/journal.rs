@@ -6,7 +6,7 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use super::{Run, blocking};
 use crate::{
     Attempt, Call, Done, Error, Failure, Report, clock,
-    engine::{Intent, Permit, Step, Stop, Summary, Time},
+    engine::{Intent, Permit, Stop, Summary, Time},
     handle::{call::judged, journal::Codec},
     journal::{Claimed, Denied, Draft, Journal, Write, block_on},
 };
@@ -30,17 +30,15 @@ pub(crate) fn run_blocking<'a, T, E>(
     let labels = call.labels();
     let (mut run, mut kept) = (begin(&call, call.intent(&labels), began), None);
     let summary = loop {
-        match run.next() {
-            Step::Send(permit) => {
-                let written = block_on(permit.deadline - run.now, write.sending());
-                let Some(permit) = run.unless_refused(permit, written) else { continue };
-                let (result, verdict) = judged(run.in_attempt(|| operation(call.attempt(&permit))));
-                write.attempted(&verdict);
-                run.record(permit, verdict, result, &mut kept);
-            }
-            Step::Wait(until) => blocking::wait(&mut run, until),
-            Step::Finish(summary) => break summary,
-        }
+        let permit = match blocking::turn(&mut run) {
+            Continue(permit) => permit,
+            Break(summary) => break summary,
+        };
+        let written = block_on(permit.deadline - run.now, write.sending());
+        let Some(permit) = run.unless_refused(permit, written) else { continue };
+        let (result, verdict) = judged(Some(run.in_attempt(|| operation(call.attempt(&permit)))));
+        write.attempted(&verdict);
+        run.record(permit, verdict, result, &mut kept);
     };
     let entry = finish(&mut write, &summary, kept.as_ref(), codec);
     block_on(Write::RECORDING, write.recorded());
@@ -61,7 +59,6 @@ where
     use tokio::time::timeout;
 
     use super::timers;
-    use crate::engine::{Fault, Verdict};
 
     let (mut write, policy, began) =
         (draft(&call, journal), call.upstream.0.engine.policy(), clock::now());
@@ -73,20 +70,16 @@ where
     let labels = call.labels();
     let (mut run, mut kept) = (begin(&call, call.intent(&labels), began), None);
     let summary = loop {
-        match run.next() {
-            Step::Send(permit) => {
-                let written = timers::within(&run, &permit, write.sending()).await;
-                let Some(permit) = run.unless_refused(permit, written) else { continue };
-                let attempt = run.in_attempt(|| operation(call.attempt(&permit)));
-                let timed_out = || (None, Verdict::fault(Fault::Timeout, true));
-                let (result, verdict) =
-                    timers::within(&run, &permit, attempt).await.map_or_else(timed_out, judged);
-                write.attempted(&verdict);
-                run.record(permit, verdict, result, &mut kept);
-            }
-            Step::Wait(until) => timers::wait(&mut run, until).await,
-            Step::Finish(summary) => break summary,
-        }
+        let permit = match timers::turn(&mut run).await {
+            Continue(permit) => permit,
+            Break(summary) => break summary,
+        };
+        let written = timers::within(&run, &permit, write.sending()).await;
+        let Some(permit) = run.unless_refused(permit, written) else { continue };
+        let attempt = run.in_attempt(|| operation(call.attempt(&permit)));
+        let (result, verdict) = judged(timers::within(&run, &permit, attempt).await);
+        write.attempted(&verdict);
+        run.record(permit, verdict, result, &mut kept);
     };
     let entry = finish(&mut write, &summary, kept.as_ref(), codec);
     let _late = timeout(Write::RECORDING, write.recorded()).await;

@@ -34,7 +34,7 @@ pub(crate) struct Run<'a> {
 }
 
 impl<'a> Run<'a> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn begin(upstream: &'a Upstream, intent: Intent<'a>) -> Self {
         let (clock, now) = (&upstream.0.clock, upstream.0.clock.now());
         Self {
@@ -51,14 +51,27 @@ impl<'a> Run<'a> {
         }
     }
 
-    #[inline]
+    /// What a driver that is measured in nanoseconds tries before its turn. A `Step` has to pass
+    /// through memory, and a bare permit does not.
+    #[inline(always)]
+    pub(crate) fn send_at_once(&mut self) -> Option<Permit> {
+        self.call.send_at_once().map(|permit| self.sending(permit))
+    }
+
     pub(crate) fn next(&mut self) -> Step {
-        let step = self.call.next(self.now);
+        match self.call.next(self.now) {
+            Step::Send(permit) => Step::Send(self.sending(permit)),
+            step => step,
+        }
+    }
+
+    #[inline]
+    fn sending(&mut self, permit: Permit) -> Permit {
         #[cfg(feature = "opentelemetry")]
-        if let (Step::Send(permit), Some(spans)) = (&step, &mut self.spans) {
+        if let Some(spans) = &mut self.spans {
             spans.begin(permit.attempt);
         }
-        step
+        permit
     }
 
     /// Runs a piece of the attempt, within its span if it has one.
@@ -70,7 +83,7 @@ impl<'a> Run<'a> {
     }
 
     /// Records an attempt, and leaves in `kept` whichever result the caller should get.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn record<R>(
         &mut self,
         permit: Permit,
@@ -101,7 +114,7 @@ impl<'a> Run<'a> {
 }
 
 impl Drop for Run<'_> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         if !self.call.is_finished() {
             self.call.cancel(self.clock.now());

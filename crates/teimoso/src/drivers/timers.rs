@@ -1,68 +1,56 @@
 //! Waits and timeouts on tokio.
 
-use std::{
-    future::poll_fn,
-    pin::{Pin, pin},
-    task::{Context, Poll},
-    time::Duration,
-};
+use std::{future::poll_fn, ops::ControlFlow, pin::pin, task::Poll};
 
-use tokio::time::{Sleep, sleep};
+use tokio::time::sleep;
 
 use super::Run;
 use crate::{
     clock::Clock,
-    engine::{Permit, Time},
+    engine::{Permit, Step, Summary, Time},
 };
 
-/// Set only when first polled, so that an attempt which is ready at once pays for none.
-struct Timer<'a> {
-    clock: &'a Clock,
-    after: Duration,
-    /// On a manual clock.
-    due: Time,
-    sleep: Option<Pin<Box<Sleep>>>,
-}
-
-impl<'a> Timer<'a> {
-    #[inline]
-    fn new(clock: &'a Clock, after: Duration) -> Self {
-        let due = clock.manual.as_ref().map_or(Time(0), |_| clock.now() + after);
-        Self { clock, after, due, sleep: None }
-    }
-
-    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        match &self.clock.manual {
-            Some(clock) => clock.poll_until(self.due, cx.waker()),
-            None => self.sleep.get_or_insert_with(|| Box::pin(sleep(self.after))).as_mut().poll(cx),
-        }
+/// Ends at `until`. It is set when first polled, so an attempt that is ready at once pays for none.
+async fn timer(clock: &Clock, until: Time) {
+    match &clock.manual {
+        Some(clock) => poll_fn(|cx| clock.poll_until(until, cx.waker())).await,
+        None => sleep(until - clock.now()).await,
     }
 }
 
 /// The attempt's result, or none if its time ran out first.
-#[inline]
+#[inline(always)]
 pub(crate) async fn within<T>(
     run: &Run<'_>,
     permit: &Permit,
     attempt: impl Future<Output = T>,
 ) -> Option<T> {
-    let (mut attempt, mut timer) =
-        (pin!(attempt), Timer::new(run.clock, permit.deadline - run.now));
+    let (mut attempt, mut timer) = (pin!(attempt), pin!(timer(run.clock, permit.deadline)));
     poll_fn(|cx| match run.in_attempt(|| attempt.as_mut().poll(cx)) {
         Poll::Ready(result) => Poll::Ready(Some(result)),
-        Poll::Pending => timer.poll(cx).map(|()| None),
+        Poll::Pending => timer.as_mut().poll(cx).map(|()| None),
     })
     .await
 }
 
-pub(crate) async fn wait(run: &mut Run<'_>, until: Time) {
+/// Waits until the next attempt may go, or the call is over.
+pub(crate) async fn turn(run: &mut Run<'_>) -> ControlFlow<Summary, Permit> {
+    loop {
+        match run.next() {
+            Step::Send(permit) => return ControlFlow::Continue(permit),
+            Step::Wait(until) => wait(run, until).await,
+            Step::Finish(summary) => return ControlFlow::Break(summary),
+        }
+    }
+}
+
+async fn wait(run: &mut Run<'_>, until: Time) {
     run.skip(until);
-    let left = until - run.clock.now();
-    if !left.is_zero() {
-        let mut timer = Timer::new(run.clock, left);
+    if run.clock.now() < until {
+        let mut timer = pin!(timer(run.clock, until));
         poll_fn(|cx| match run.call.poll_woken(cx.waker()) {
             Poll::Ready(()) => Poll::Ready(()),
-            Poll::Pending => timer.poll(cx),
+            Poll::Pending => timer.as_mut().poll(cx),
         })
         .await;
     }

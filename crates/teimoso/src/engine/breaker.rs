@@ -219,7 +219,7 @@ impl Breaker {
     }
 
     /// An attempt goes out. A `first` attempt counts toward the rate.
-    #[inline]
+    #[inline(always)]
     pub fn sent(&self, ticket: Ticket, now: Time, first: bool, rules: &Rules) {
         let rated = first && !ticket.is_probe() && self.word().epoch() == ticket.epoch;
         self.evidence.sent(ticket.epoch, rated.then_some(now), rules);

@@ -44,7 +44,7 @@ pub fn rate_trips(sent: u64, failed: u64, rules: &Rules) -> bool {
 }
 
 impl Evidence {
-    #[inline]
+    #[inline(always)]
     pub fn sent(&self, epoch: u32, first_at: Option<Time>, rules: &Rules) {
         self.sent.write(|sent| {
             sent.in_flight.add(1);

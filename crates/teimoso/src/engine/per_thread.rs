@@ -65,7 +65,7 @@ impl<T> fmt::Debug for PerThread<T> {
 
 impl<T: Default> PerThread<T> {
     /// Runs `change` as the only writer of some value.
-    #[inline]
+    #[inline(always)]
     pub fn write(&self, change: impl FnOnce(&T)) {
         match self.seats.get(SEAT.try_with(|seat| seat.0).unwrap_or(SEATS)) {
             Some(seat) => change(&seat.get_or_init(Box::default).0),

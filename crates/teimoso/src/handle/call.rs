@@ -1,12 +1,16 @@
 //! A call on any operation, before it runs, and what the operation sees of each attempt.
 
-use std::{fmt, time::Duration};
+use std::{
+    fmt,
+    ops::ControlFlow::{Break, Continue},
+    time::Duration,
+};
 
 use super::{Done, Error, Failure, Report, Upstream};
 use crate::{
     clock::Clock,
     drivers::{Run, blocking},
-    engine::{Intent, Labels, Permit, Safety, Summary, Time, Verdict},
+    engine::{Fault, Intent, Labels, Permit, Safety, Summary, Time, Verdict},
     key::Key,
 };
 
@@ -99,9 +103,20 @@ impl<'a> Call<'a> {
         }
         let labels = self.labels();
         let mut run = Run::begin(self.upstream, self.intent(&labels));
-        let (kept, summary) =
-            blocking::drive(&mut run, |permit| judged(operation(self.attempt(permit))));
-        self.conclude(kept, summary, &labels)
+        let mut kept = None;
+        loop {
+            let permit = match run.send_at_once() {
+                Some(permit) => permit,
+                None => match blocking::turn(&mut run) {
+                    Continue(permit) => permit,
+                    Break(summary) => return self.conclude(kept, summary, &labels),
+                },
+            };
+            let result = run.in_attempt(|| operation(self.attempt(&permit)));
+            if let Some(done) = self.record(&mut run, permit, Some(result), &mut kept) {
+                return Ok(done);
+            }
+        }
     }
 
     /// Runs an async operation on tokio. An attempt whose time runs out is dropped.
@@ -125,40 +140,62 @@ impl<'a> Call<'a> {
     /// ```
     #[cfg(feature = "tokio")]
     #[inline]
-    pub async fn run<T, E, F>(
+    #[allow(clippy::manual_async_fn, reason = "an async fn would copy the call as it starts")]
+    pub fn run<T, E, F>(
         self,
         mut operation: impl FnMut(Attempt<'a>) -> F,
-    ) -> Result<Done<T>, Error<E>>
+    ) -> impl Future<Output = Result<Done<T>, Error<E>>>
     where
         F: Future<Output = Result<T, Failure<E>>>,
     {
-        use crate::{
-            drivers::timers,
-            engine::{Fault, Step},
-        };
+        use crate::drivers::timers;
 
-        #[cfg(feature = "journal")]
-        if let Some(journal) = self.journal() {
-            return Box::pin(crate::drivers::journal::run(self, journal, None, operation)).await;
-        }
-        let labels = self.labels();
-        let mut run = Run::begin(self.upstream, self.intent(&labels));
-        let mut kept = None;
-        let summary = loop {
-            match run.next() {
-                Step::Send(permit) => {
-                    let attempt = run.in_attempt(|| operation(self.attempt(&permit)));
-                    let (result, verdict) = match timers::within(&run, &permit, attempt).await {
-                        Some(result) => judged(result),
-                        None => (None, Verdict::fault(Fault::Timeout, true)),
-                    };
-                    run.record(permit, verdict, result, &mut kept);
-                }
-                Step::Wait(until) => timers::wait(&mut run, until).await,
-                Step::Finish(summary) => break summary,
+        async move {
+            #[cfg(feature = "journal")]
+            if let Some(journal) = self.journal() {
+                return Box::pin(crate::drivers::journal::run(self, journal, None, operation))
+                    .await;
             }
+            let labels = self.labels();
+            let mut run = Run::begin(self.upstream, self.intent(&labels));
+            let mut kept = None;
+            loop {
+                let permit = match run.send_at_once() {
+                    Some(permit) => permit,
+                    None => match timers::turn(&mut run).await {
+                        Continue(permit) => permit,
+                        Break(summary) => return self.conclude(kept, summary, &labels),
+                    },
+                };
+                let attempt = run.in_attempt(|| operation(self.attempt(&permit)));
+                let result = timers::within(&run, &permit, attempt).await;
+                if let Some(done) = self.record(&mut run, permit, result, &mut kept) {
+                    return Ok(done);
+                }
+            }
+        }
+    }
+
+    /// Records an attempt, which has no result if it timed out. Ends a call that succeeded at once.
+    #[inline(always)]
+    fn record<T, E>(
+        &self,
+        run: &mut Run<'_>,
+        permit: Permit,
+        result: Option<Result<T, Failure<E>>>,
+        kept: &mut Option<Result<T, E>>,
+    ) -> Option<Done<T>> {
+        let Some(Ok(value)) = result else {
+            let (result, verdict) = judged(result);
+            run.record(permit, verdict, result, kept);
+            return None;
         };
-        self.conclude(kept, summary, &labels)
+        run.record(permit, Verdict::SUCCESS, Some(()), &mut None);
+        let Some(summary) = run.call.finish_if_succeeded_at_once() else {
+            *kept = Some(Ok(value));
+            return None;
+        };
+        Some(Done { value, report: Report::new(summary, self.key.clone()), fallback: false })
     }
 
     #[inline]
@@ -192,10 +229,14 @@ impl<'a> Call<'a> {
     }
 }
 
+/// What the caller may get of an attempt, and what the engine hears. It has no result if it timed out.
 #[inline]
-pub(crate) fn judged<T, E>(result: Result<T, Failure<E>>) -> (Option<Result<T, E>>, Verdict) {
+pub(crate) fn judged<T, E>(
+    result: Option<Result<T, Failure<E>>>,
+) -> (Option<Result<T, E>>, Verdict) {
     match result {
-        Ok(value) => (Some(Ok(value)), Verdict::SUCCESS),
-        Err(failure) => (Some(Err(failure.error)), failure.verdict),
+        Some(Ok(value)) => (Some(Ok(value)), Verdict::SUCCESS),
+        Some(Err(failure)) => (Some(Err(failure.error)), *failure.verdict),
+        None => (None, Verdict::fault(Fault::Timeout, true)),
     }
 }

@@ -20,12 +20,13 @@ use crate::engine::{Again, Class, Effect, Verdict};
 #[derive(Clone, Debug)]
 pub struct Failure<E> {
     pub(crate) error: E,
-    pub(crate) verdict: Verdict,
+    /// Boxed, so that a result which is no failure stays small.
+    pub(crate) verdict: Box<Verdict>,
 }
 
 impl<E> Failure<E> {
     fn new(error: E, class: Class, again: Again, effect: Effect) -> Self {
-        Self { error, verdict: Verdict::returned(class, again, effect) }
+        Self { error, verdict: Box::new(Verdict::returned(class, again, effect)) }
     }
 
     /// This attempt was turned away, and another would be too: bad credentials, say. If an earlier

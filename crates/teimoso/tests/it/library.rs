@@ -8,6 +8,7 @@ use std::{
     panic::{AssertUnwindSafe, catch_unwind},
     pin::pin,
     sync::{Arc, Barrier, Mutex, mpsc},
+    task::{Context, Poll, Waker},
     task::{Context, Waker},
     thread,
     time::Duration,
@@ -317,18 +318,19 @@ fn fallback_never_runs_after_a_success_a_permanent_failure_or_an_unknown_outcome
     }
 }
 
-#[test]
-fn call_that_succeeds_allocates_nothing() {
+#[tokio::test]
+async fn call_that_succeeds_allocates_nothing() {
     let api = Upstream::new("api");
     let calls = || {
-        let work = || Ok::<_, Failure<()>>(7);
         for call in [api.idempotent(), api.keyed(), api.write()] {
-            assert_eq!(*call.run_blocking(|_| work()).unwrap(), 7);
+            assert_eq!(*call.run_blocking(|_| Ok::<_, Failure<()>>(7)).unwrap(), 7);
         }
-        let call = std::pin::pin!(api.idempotent().run(|_| async move { work() }));
-        assert!(
-            call.poll(&mut std::task::Context::from_waker(std::task::Waker::noop())).is_ready()
-        );
+        // An attempt that has to wait, and so sets its timer.
+        let mut polls = [Poll::Pending, Poll::Ready(Ok::<_, Failure<()>>(7))].into_iter();
+        let mut attempt = Some(std::future::poll_fn(|_| polls.next().unwrap()));
+        let mut call = std::pin::pin!(api.idempotent().run(|_| attempt.take().unwrap()));
+        let mut poll = || call.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_ready();
+        assert!(!poll() && poll());
     };
     // A thread's first call makes its counters.
     assert_ne!(allocation_counter::measure(calls).count_total, 0);

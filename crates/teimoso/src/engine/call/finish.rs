@@ -18,12 +18,14 @@ impl Trouble {
 }
 
 impl Call<'_> {
-    #[inline]
-    pub(super) fn finish_at_once(&mut self) -> Summary {
+    /// [`next`](Self::next)'s short cut for a call whose only attempt succeeded.
+    #[inline(always)]
+    pub fn finish_if_succeeded_at_once(&mut self) -> Option<Summary> {
+        let Phase::Succeeded = self.phase else { return None };
         self.phase = Phase::Finished;
         let elapsed = self.now - self.began;
         self.engine.counters.succeeded_at_once(elapsed);
-        Summary {
+        Some(Summary {
             attempts: 1,
             elapsed,
             succeeded: true,
@@ -31,7 +33,7 @@ impl Call<'_> {
             outcome: None,
             may_fall_back: false,
             detail: None,
-        }
+        })
     }
 
     #[cold]

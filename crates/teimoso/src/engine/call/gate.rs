@@ -16,29 +16,31 @@ use crate::{
 };
 
 impl Call<'_> {
-    #[inline]
-    pub(super) fn gate(&mut self) -> Step {
+    /// [`next`](Self::next)'s short cut for a first attempt that nothing can hold up.
+    #[inline(always)]
+    pub fn send_at_once(&mut self) -> Option<Permit> {
         let limits = &self.policy.rate_limit;
-        if self.trouble.is_none()
+        if matches!(self.phase, Phase::Ready)
+            && self.trouble.is_none()
             && limits.rate.0.is_none()
             && !limits.cooldown
             && self.now < self.deadline
             && let Some(ticket) = self.engine.breaker.admit_if_closed()
         {
-            return self.send(ticket);
+            return Some(self.send(ticket));
         }
-        self.gate_with_care()
+        None
     }
 
     #[cold]
-    fn gate_with_care(&mut self) -> Step {
+    pub(super) fn gate(&mut self) -> Step {
         match self.clearance() {
             ControlFlow::Continue(ticket) => {
                 if let Some(trouble) = &mut self.trouble {
                     (trouble.ticket, trouble.has_turn) = (None, false);
                     trouble.stop_waiting(self.now);
                 }
-                self.send(ticket)
+                Step::Send(self.send(ticket))
             }
             ControlFlow::Break(step) => step,
         }
@@ -185,8 +187,8 @@ impl Call<'_> {
         ControlFlow::Break(Step::Finish(self.finish(Some(stop))))
     }
 
-    #[inline]
-    fn send(&mut self, ticket: Ticket) -> Step {
+    #[inline(always)]
+    fn send(&mut self, ticket: Ticket) -> Permit {
         let (engine, policy, now) = (self.engine, &*self.policy, self.now);
         let first = self.attempts == 0;
         self.attempts += 1;
@@ -203,7 +205,7 @@ impl Call<'_> {
             self.safety == Safety::Write || (self.safety == Safety::Keyed && !self.replayable);
         let deadline = if single { self.deadline } else { full.min(self.deadline) };
         self.phase = Phase::InFlight { ticket, sent: now, deadline, cut_short };
-        Step::Send(Permit { attempt: self.attempts, deadline })
+        Permit { attempt: self.attempts, deadline }
     }
 
     /// Takes back a permit of which nothing was sent, and refuses the call.

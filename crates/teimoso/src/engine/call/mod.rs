@@ -153,10 +153,13 @@ pub struct Call<'a> {
 
 impl Engine {
     /// Starts a call, which keeps the policy that it starts with.
-    #[inline]
+    #[inline(always)]
     pub fn begin<'a>(&'a self, now: Time, intent: impl Into<Intent<'a>>) -> Call<'a> {
         let Intent { safety, timeout, identity, policy, labels } = intent.into();
-        let policy = policy.map_or_else(|| Rules::Current(self.policy.load()), Rules::Given);
+        let policy = match policy {
+            Some(policy) => Rules::Given(policy),
+            None => Rules::Current(self.policy.load()),
+        };
         let timeout = timeout.filter(|timeout| *timeout < policy.timeout.total);
         Call {
             engine: self,
@@ -182,8 +185,7 @@ impl Call<'_> {
     pub fn next(&mut self, now: Time) -> Step {
         self.now = self.now.max(now);
         match self.phase {
-            Phase::Ready => self.gate(),
-            Phase::Succeeded => Step::Finish(self.finish_at_once()),
+            Phase::Ready => self.send_at_once().map_or_else(|| self.gate(), Step::Send),
             _ => Step::Finish(self.cancel(now)),
         }
     }
@@ -194,11 +196,8 @@ impl Call<'_> {
         if let Phase::InFlight { .. } = self.phase {
             self.land(Verdict::fault(Fault::Cancelled, true));
         }
-        match self.phase {
-            Phase::Succeeded => self.finish_at_once(),
-            Phase::Over(stop) => self.finish(stop),
-            _ => self.finish(None),
-        }
+        let stop = if let Phase::Over(stop) = self.phase { stop } else { None };
+        self.finish_if_succeeded_at_once().unwrap_or_else(|| self.finish(stop))
     }
 
     /// Allows no further attempt: for `stop`, or with no reason if the caller has gone. An attempt
@@ -288,7 +287,7 @@ impl Call<'_> {
 }
 
 impl Drop for Call<'_> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         if !self.is_finished() {
             self.cancel(self.now);

@@ -21,7 +21,7 @@ const LOGGED_ATTEMPTS: usize = 16;
 impl Call<'_> {
     /// Takes an attempt's result. True if the driver must keep this result for the caller in place
     /// of the one it has; false if the earlier one tells the truth better.
-    #[inline]
+    #[inline(always)]
     pub fn record(&mut self, now: Time, _permit: Permit, verdict: Verdict) -> bool {
         self.now = self.now.max(now);
         if let Phase::InFlight { ticket, .. } = self.phase
@@ -98,7 +98,7 @@ impl Call<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn tell_breaker(&self, ticket: Ticket, health: Health, first_sent: Option<Time>) {
         let change =
             self.engine.breaker.record(ticket, health, first_sent, self.now, &self.policy.breaker);
