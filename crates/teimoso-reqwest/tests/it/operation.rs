@@ -32,7 +32,7 @@ async fn attempt(
         ..400 => return Ok(seen),
         429 => Failure::throttled(seen),
         400 | 402 | 404 | 422 => Failure::rejected(seen),
-        ..500u16 => Failure::permanent(seen),
+        400..500 => Failure::permanent(seen),
         _ => Failure::transient(seen),
     };
     Err(failure.retry_after(hint.unwrap_or_default()))

@@ -9,7 +9,6 @@ use std::{
     pin::pin,
     sync::{Arc, Barrier, Mutex, mpsc},
     task::{Context, Poll, Waker},
-    task::{Context, Waker},
     thread,
     time::Duration,
 };
