@@ -8,6 +8,9 @@ use super::{SMALL_ANSWER, text};
 
 /// The most memory that a Zstandard frame may ask of its decoder, as HTTP's use of it allows.
 const ZSTD_WINDOW: u64 = 8 << 20;
+/// The first byte of a Brotli stream whose window may be 1 GiB instead of 16 MiB. HTTP has no such
+/// streams, and the decoder would fill the window before it gave a byte.
+const BROTLI_LARGE_WINDOW: u8 = 0x11;
 
 pub(super) fn mentions(headers: &HeaderMap, body: &[u8], words: &[&str]) -> bool {
     if words.is_empty() {
@@ -17,6 +20,7 @@ pub(super) fn mentions(headers: &HeaderMap, body: &[u8], words: &[&str]) -> bool
     let reader: Box<dyn Read> = match encoding.as_str() {
         "gzip" | "x-gzip" => Box::new(flate2::read::GzDecoder::new(body)),
         "deflate" => Box::new(flate2::read::ZlibDecoder::new(body)),
+        "br" if body.first() == Some(&BROTLI_LARGE_WINDOW) => return false,
         "br" => Box::new(brotli_decompressor::Decompressor::new(body, 4096)),
         "zstd" => {
             match ruzstd::decoding::StreamingDecoder::new_with_max_window_size(body, ZSTD_WINDOW) {

@@ -186,6 +186,13 @@ fn a_spent_quota_is_seen_through_compression() {
 }
 
 #[test]
+fn a_brotli_body_that_asks_for_a_gibibyte_is_not_decoded() {
+    let body = b"\x11\x1e\x22\x00\x02insufficient_quota\x03";
+    let verdict = at("api.openai.com").answer(429, &[("content-encoding", "br")], body);
+    assert_eq!(verdict.class, Class::Throttled);
+}
+
+#[test]
 fn github_rate_limits_are_told_from_other_403s() {
     let github = at("api.github.com");
     let limit = |left| {
