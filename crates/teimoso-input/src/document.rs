@@ -54,7 +54,12 @@ impl Document {
     pub fn open(file: impl AsRef<Path>) -> Result<Self, Error> {
         let file = file.as_ref();
         let error = |message| Error { file: file.to_owned(), line: None, message };
-        Ok(Self { file: file.to_owned(), text: read_text(file).map_err(error)? })
+        let text = read_text(file).map_err(error)?;
+        // Every setting has a default, so a file that failed to be written would pass for a choice.
+        if text.trim().is_empty() {
+            return Err(error("it is empty; check that this is the right file".to_owned()));
+        }
+        Ok(Self { file: file.to_owned(), text })
     }
 
     /// Takes text that came from elsewhere; `file` names it in errors.
@@ -133,6 +138,8 @@ impl Document {
             "replace the curly quotes with straight ones"
         } else if line.contains('\u{a0}') {
             "replace the no-break space with a plain one"
+        } else if line.trim_start().starts_with("```") {
+            "remove the ``` lines, which belong to the page that it was copied from"
         } else if error.message().contains("duplicate") {
             "keep one of the two"
         } else if error.message().contains("escape") {

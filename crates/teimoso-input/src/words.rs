@@ -25,6 +25,26 @@ pub fn choose<T: Copy>(word: &str, options: &[(&str, T)]) -> Result<T, String> {
     })
 }
 
+/// An HTTP method, in upper case. Any word can be one, so of all slips only stray punctuation and
+/// swapped letters can be told.
+pub fn method(text: &str) -> Result<String, String> {
+    let name = text.trim().to_ascii_uppercase();
+    let fits = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
+    if name.is_empty() || !name.bytes().all(fits) {
+        return Err(format!("{text:?} is not a method; write one to a string, such as \"POST\""));
+    }
+    let sorted = |word: &str| {
+        let mut letters = word.as_bytes().to_vec();
+        letters.sort_unstable();
+        letters
+    };
+    let common = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "TRACE", "QUERY"];
+    match common.iter().find(|known| **known != name && sorted(known) == sorted(&name)) {
+        Some(known) => Err(format!("{text:?} is not a method; did you mean {known:?}?")),
+        None => Ok(name),
+    }
+}
+
 fn fold(word: &str) -> String {
     word.trim().to_lowercase().replace(['-', ' '], "_")
 }

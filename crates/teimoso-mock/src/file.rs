@@ -3,7 +3,7 @@
 
 use std::{collections::BTreeMap, fmt, net::SocketAddr, path::PathBuf, time::Duration};
 
-use http::{Method, StatusCode};
+use http::StatusCode;
 use serde::{
     Deserialize, Deserializer,
     de::{self, MapAccess, SeqAccess, Visitor, value::MapAccessDeserializer},
@@ -53,10 +53,7 @@ values! {
     Seed(u64) = "a whole number", |text| {
         text.trim().parse().map_err(|_| format!("{text:?} is not a seed; write a whole number"))
     };
-    Verb(String) = "a method such as \"POST\"", |text| match text.trim().parse::<Method>() {
-        Ok(_) => Ok(text.to_owned()),
-        Err(_) => Err(format!("{text:?} is not a method; write one such as \"POST\"")),
-    };
+    Verb(String) = "a method such as \"POST\"", teimoso_input::method;
     Address(SocketAddr) = "an address such as \"127.0.0.1:8080\"", units::address;
 }
 

@@ -85,6 +85,7 @@ fn an_error_gives_the_line_the_cause_and_a_remedy_but_no_secret() {
         ("name = \"C:\\secret\"", "in single quotes"),
         ("name = 'secret${UNSET}'", "the environment variable UNSET is not set"),
         ("name = 'secret${N'", "never closed"),
+        ("```toml", "remove the ``` lines"),
         ("ratio = 2", "keep one of the two"),
     ] {
         let error = read(format!("ratio = 1\n{line}\n")).unwrap_err();
@@ -94,9 +95,10 @@ fn an_error_gives_the_line_the_cause_and_a_remedy_but_no_secret() {
 }
 
 #[test]
-fn a_file_that_is_missing_huge_or_nested_without_end_is_refused() {
+fn a_file_that_is_missing_empty_huge_or_nested_without_end_is_refused() {
     let missing = Document::open("no/such.toml").unwrap_err().to_string();
     assert!(missing.starts_with("no/such.toml: cannot read it"), "{missing}");
+    assert!(read("\u{feff}\r\n").unwrap_err().contains("it is empty"));
     assert!(read(vec![b'#'; (4 << 20) + 1]).unwrap_err().contains("over 4 MiB"));
     assert!(read(format!("tags = {}", "[".repeat(10_000))).unwrap_err().contains("not valid TOML"));
 }

@@ -1,6 +1,6 @@
 use std::{fmt::Debug, time::Duration};
 
-use teimoso_input::{Scalar, choose, units::*};
+use teimoso_input::{Scalar, choose, method, units::*};
 
 /// `read` holds texts with their values, and `refused` texts with a part of their errors.
 #[track_caller]
@@ -162,6 +162,21 @@ fn a_port_alone_is_on_loopback() {
             ("0.0.0.0:80", at("0.0.0.0:80")),
         ],
         &["", "65536", "127.0.0.1", "example.com:80"].map(|text| (text, "not an address")),
+    );
+}
+
+#[test]
+fn a_method_is_any_word_that_is_no_plain_slip() {
+    table(
+        method,
+        &[(" post ", "POST".to_owned()), ("M-SEARCH", "M-SEARCH".to_owned())],
+        &[
+            ("PSOT", "did you mean \"POST\"?"),
+            ("GET.", "not a method"),
+            ("GET|POST", "one to a string"),
+            ("*", "not a method"),
+            ("", "not a method"),
+        ],
     );
 }
 

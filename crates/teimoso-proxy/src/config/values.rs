@@ -158,20 +158,10 @@ value!(Pattern, "a path such as \"/search/*\"", |text| {
 pub(crate) struct MethodName(pub Method);
 
 value!(MethodName, "a method such as \"POST\"", |text| {
-    let upper = text.to_uppercase();
-    let common = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "TRACE", "QUERY"];
-    let sorted = |word: &str| {
-        let mut letters = word.as_bytes().to_vec();
-        letters.sort_unstable();
-        letters
-    };
-    // Any token is a method, so only the commonest slip, swapped letters, can be told.
-    match common.iter().find(|known| **known != upper && sorted(known) == sorted(&upper)) {
-        Some(known) => Err(format!("{text:?} is not a method; did you mean {known:?}?")),
-        None => upper.parse().map(MethodName).map_err(|_| {
-            format!("{text:?} is not a method; write one to a string, as in [\"GET\", \"POST\"]")
-        }),
-    }
+    teimoso_input::method(text)?
+        .parse::<Method>()
+        .map(MethodName)
+        .map_err(|error| error.to_string())
 });
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -90,8 +90,8 @@ type Problem = (&'static str, String);
 impl Step {
     pub fn method(&self) -> Result<Method, String> {
         let usual = if self.body.is_some() { "POST" } else { "GET" };
-        let name = self.method.as_deref().unwrap_or(usual).trim().to_uppercase();
-        name.parse().map_err(|_| format!("{name:?} is not a method; write one such as \"POST\""))
+        let name = teimoso_input::method(self.method.as_deref().unwrap_or(usual))?;
+        name.parse::<Method>().map_err(|error| error.to_string())
     }
 
     pub fn path(&self) -> &str {
