@@ -28,7 +28,8 @@ pub fn number(text: &str) -> Result<f64, String> {
 pub(crate) fn thousands(text: &str, mark: char) -> Option<(&str, &str)> {
     let digits = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'_');
     text.trim().split_once(mark).filter(|(high, low)| {
-        low.len() == 3 && digits(low) && digits(high) && !high.trim_start_matches('0').is_empty()
+        let three = low.bytes().filter(u8::is_ascii_digit).count() == 3;
+        three && digits(low) && digits(high) && !high.trim_matches(['0', '_']).is_empty()
     })
 }
 

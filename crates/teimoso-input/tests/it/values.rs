@@ -25,6 +25,7 @@ fn a_number_takes_a_point_or_a_comma_unless_that_is_ambiguous() {
         &[(" 2 ", 2.0), ("1.5", 1.5), ("1,5", 1.5), (".5", 0.5), ("0,125", 0.125), ("1_000", 1e3)],
         &[
             ("1,500", "ambiguous; write 1500 or 1.500"),
+            ("1,5_00", "ambiguous"),
             ("1,500,000", "not a number"),
             ("1.000,5", "not a number"),
             ("-1", "negative"),
