@@ -124,7 +124,7 @@ fn a_timeout_written_in_the_file_stands_even_if_it_is_the_default() {
         results("overload --rate 20 --policy config --config my.toml", file)[0]["opens"].as_u64()
     };
     let written = "timeout.attempt = '10s'";
-    assert_eq!((opens(""), opens(written)), (Some(1), Some(0)));
+    assert_eq!((opens("[retry]"), opens(written)), (Some(1), Some(0)));
     assert_eq!(opens(&format!("[upstreams.a]\nurl = 'http://127.0.0.1:1'\n{written}")), Some(0));
 }
 
