@@ -56,6 +56,7 @@ impl From<Duration> for Latency {
     }
 }
 
+#[doc(hidden)]
 impl Scalar for Latency {
     const EXPECTED: &'static str = "a latency such as \"50ms\" or \"10ms..200ms\"";
 

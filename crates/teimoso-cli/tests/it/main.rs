@@ -5,6 +5,7 @@ mod demo;
 mod descriptors;
 mod fleet;
 mod journal;
+mod manual;
 mod mock;
 mod nginx;
 mod operating;

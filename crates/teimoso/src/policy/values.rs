@@ -55,6 +55,7 @@ macro_rules! choices {
         #[non_exhaustive]
         pub enum $name { $($(#[$about])* $variant,)* }
 
+        #[doc(hidden)]
         impl Scalar for $name {
             const EXPECTED: &'static str = concat!("one of" $(, " \"", $word, "\"")*);
 
@@ -138,6 +139,7 @@ pub enum Jitter {
     None,
 }
 
+#[doc(hidden)]
 impl Scalar for Jitter {
     const EXPECTED: &'static str = "a jitter such as \"full\" or \"±20%\"";
 
