@@ -377,3 +377,11 @@ fn registry_is_bounded_and_forgets_an_open_breaker_last() {
     let error = hosts.get("quiet.example").keyed().run_blocking(|_| throttled()).unwrap_err();
     assert_eq!(error.report().stop(), Some(Stop::RetryAfter), "it was not made anew");
 }
+
+#[test]
+fn backoff_gives_a_wait_for_each_retry_and_the_same_ones_from_the_same_seed() {
+    let waits = |seed| -> Vec<_> {
+        teimoso::Backoff::new(Settings::new().max_attempts(9)).unwrap().seed(seed).collect()
+    };
+    assert!(waits(1).len() == 8 && waits(1) == waits(1) && waits(1) != waits(2));
+}

@@ -91,6 +91,7 @@ fn stripe_overrules_the_status_and_a_stored_500_stays_unknown() {
     assert!(stripe.retries(400, &[("stripe-should-retry", "true")]));
     assert!(stripe.retries(500, &[]) && stripe.retries(409, &[]));
     assert!(!stripe.retries(500, &[("stripe-should-retry", "false")]));
+    assert_eq!(stripe.answer(400, &[("stripe-should-retry", "true")], "").effect, Effect::Silent);
     let replayed = |status| stripe.answer(status, &[("idempotent-replayed", "true")], "").effect;
     assert_eq!((replayed(500), replayed(403)), (Effect::Doubt, Effect::Settled));
     assert_eq!(stripe.answer(429, &[], "").effect, Effect::Harmless);
@@ -240,5 +241,20 @@ fn mercado_pago_retries_423_and_424_and_a_locked_key_may_still_be_running() {
             (Class::Throttled, Again::Yes, effect)
         );
         assert!(!at("api.example.com").retries(status, &[]));
+    }
+}
+
+#[test]
+fn a_body_is_read_only_where_a_profile_has_words_to_look_for() {
+    for (host, statuses) in [
+        ("api.example.com", &[][..]),
+        ("api.stripe.com", &[]),
+        ("api.openai.com", &[429]),
+        ("checkout-test.adyen.com", &[422]),
+        ("api.github.com", &[403]),
+    ] {
+        let policy = at(host).0;
+        let read = (100..600).filter(|&it| needs_body(it.try_into().unwrap(), &policy));
+        assert_eq!(read.collect::<Vec<u16>>(), statuses, "{host}");
     }
 }

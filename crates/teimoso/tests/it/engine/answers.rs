@@ -104,6 +104,7 @@ fn rate_limit_headers_give_the_wait_unless_retry_after_does() {
         (&[("x-ratelimit-remaining-tokens", "0"), ("x-ratelimit-reset-tokens", "6m0s")], Some(360)),
         (&[date, ("x-ratelimit-remaining", "0"), ("x-ratelimit-reset", "1000000012")], Some(12)),
         (&[date, ("x-ratelimit-remaining", "0"), ("x-ratelimit-reset", "1000000012000")], Some(12)),
+        (&[("x-ratelimit-remaining", "0"), ("x-ratelimit-reset", "12")], Some(12)),
         (&[("x-ratelimit-remaining", "3"), ("x-ratelimit-reset", "12")], None),
     ] {
         assert_eq!(
@@ -169,6 +170,7 @@ fn our_request_headers_are_read_and_never_forwarded() {
         (Some(ms(2000)), "order-42")
     );
     assert_eq!(sent, headers(&[("a", "b")]));
+    assert_eq!(safety("", "GET", &[("teimoso-reference", &"x".repeat(256))]), Safety::Idempotent);
     for wrong in [
         ("teimoso-timeout", "2"),
         ("teimoso-idempotent", "maybe"),
@@ -215,7 +217,73 @@ fn our_headers_replace_an_inner_layers() {
 
 #[test]
 fn outer_layers_are_stopped_after_a_429_only_if_we_retried_it() {
-    assert!(Rig::new("").get(0, "429").summary.stops_outer_layers(true));
-    assert!(!Rig::new("").get(0, "429:3600").summary.stops_outer_layers(true));
-    assert!(!Rig::new("").get(0, "404").summary.stops_outer_layers(false));
+    for (script, stopped) in
+        [("429", true), ("429:3600", false), ("503:3600", true), ("404", false)]
+    {
+        let (mut said, summary) = (headers(&[]), Rig::new("").get(0, script).summary);
+        stamp(&mut said, script[..3].parse().unwrap(), &Prepared::default(), &summary);
+        assert_eq!(said.contains_key("x-should-retry"), stopped, "{script}");
+    }
+}
+
+#[test]
+fn answer_that_is_not_retried_gives_a_wait_only_for_a_cooldown() {
+    let (told, spent) = (("retry-after", "7"), ("ratelimit", "\"a\";r=0;t=30"));
+    for (cooldown, status, said, seconds) in [
+        (true, 400, &[told, spent][..], Some(7)),
+        (true, 403, &[spent], Some(30)),
+        // After a success, Retry-After is for polling or a redirect.
+        (true, 202, &[told, spent], Some(30)),
+        (false, 202, &[told, spent], None),
+        (false, 400, &[told, spent], None),
+    ] {
+        let policy = policy(&format!("rate_limit.cooldown = {cooldown}"));
+        let hint = answer(&policy, false, status, said).hint;
+        assert_eq!(hint, seconds.map(Duration::from_secs), "{cooldown} {status}");
+    }
+}
+
+#[test]
+fn closure_sets_the_class_and_the_retry_and_can_only_add_doubt() {
+    use Class::{Failure, Permanent, Success, Throttled};
+    let (policy, said) = (policy(""), [("retry-after", "7")]);
+    for (status, class, again, effect) in [
+        (503, Permanent, Again::No, Effect::Doubt),
+        (404, Success, Again::No, Effect::Settled),
+        (200, Throttled, Again::Yes, Effect::Doubt),
+        (400, Throttled, Again::Yes, Effect::Silent),
+        (401, Throttled, Again::Yes, Effect::Silent),
+        (400, Failure, Again::Yes, Effect::Doubt),
+        (429, Failure, Again::Yes, Effect::Doubt),
+    ] {
+        let got = overrule(answer(&policy, false, status, &said), class, &headers(&said), &policy);
+        assert_eq!((got.class, got.again, got.effect), (class, again, effect), "{status}");
+        assert!(again == Again::No || got.hint == Some(ms(7000)), "{status}");
+    }
+}
+
+#[test]
+fn cloudflares_bad_certificate_is_not_retried_unless_its_status_is_listed() {
+    for (toml, status, again) in [
+        ("", 525, Again::No),
+        ("", 526, Again::No),
+        ("", 524, Again::Yes),
+        ("retry.statuses = [525]", 525, Again::Yes),
+    ] {
+        assert_eq!(answer(&policy(toml), false, status, &[("cf-ray", "1")]).again, again);
+    }
+}
+
+#[test]
+fn inner_layers_not_sent_is_proof_only_on_an_error() {
+    for (status, inner, effect) in [
+        (400, "not-sent", Effect::NotSent),
+        (200, "not-sent", Effect::Settled),
+        (503, "something-new", Effect::Doubt),
+    ] {
+        assert_eq!(
+            answer(&policy(""), false, status, &[("teimoso-outcome", inner)]).effect,
+            effect
+        );
+    }
 }

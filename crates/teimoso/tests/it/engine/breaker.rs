@@ -1,7 +1,8 @@
 use teimoso::{
     BreakerMode,
     BreakerState::{Closed, HalfOpen, Open},
-    Stop,
+    Class,
+    internal::engine::{Again, Effect},
 };
 
 use super::*;
@@ -162,7 +163,7 @@ fn counting_calls_takes_each_once_by_its_final_result() {
     assert!(rig.get(0, "503 503 200").summary.succeeded);
     rig.get(0, "503");
     assert_eq!(rig.state(0), Closed);
-    rig.get(0, "503");
+    assert_eq!(rig.get(0, "certificate").summary.attempts, 1);
     assert_eq!(rig.state(0), Open);
     assert_eq!(rig.get(1000, "503").summary.attempts, 1, "a failed probe reopens it at once");
 }
@@ -272,4 +273,138 @@ fn new_policy_keeps_it_open_unless_it_turns_the_breaker_off() {
     rig.engine.set_policy(policy("breaker.enabled = false"));
     feed(&rig, (0..50).map(|second| second * 1000), "503");
     assert_eq!((rig.count("breaker_opened"), rig.count("breaker_closed")), (1, 1));
+}
+
+#[test]
+fn setting_a_mode_makes_an_event_only_if_the_state_changes() {
+    use BreakerMode::{Auto, ForcedClosed, ForcedOpen};
+    for (modes, opened, closed) in [
+        (&[Auto, ForcedClosed, Auto][..], 0, 0),
+        (&[ForcedOpen, ForcedOpen], 1, 0),
+        (&[ForcedOpen, ForcedClosed, ForcedClosed], 1, 1),
+    ] {
+        let rig = rig("");
+        modes.iter().for_each(|mode| rig.engine.set_breaker_mode(at(0), *mode));
+        assert_eq!((rig.count("breaker_opened"), rig.count("breaker_closed")), (opened, closed));
+    }
+    let rig = opened("");
+    rig.engine.set_breaker_mode(at(1), Auto);
+    assert_eq!(rig.state(1), Open);
+}
+
+#[test]
+fn retry_is_refused_for_as_long_as_it_is_open_and_no_longer() {
+    let rig = Rig::new("breaker = { consecutive_failures = 1, grace = '0s' }");
+    let [first, early, late, forced] = [0; 4].map(|now| rig.send(now).unwrap());
+    first.land(0, "503");
+    assert_eq!(stopped(early.then(400, "503")), (Some(Stop::BreakerOpen), Some(ms(600))));
+    assert!(matches!(late.then(1000, "503"), Step::Wait(_)));
+    rig.engine.set_breaker_mode(at(1000), BreakerMode::ForcedOpen);
+    assert_eq!(stopped(forced.then(5000, "503")), (Some(Stop::BreakerOpen), None));
+}
+
+#[test]
+fn caller_that_finds_the_probes_out_is_told_to_come_back_in_a_second() {
+    let rig = opened("");
+    let _probe = rig.send(1000).unwrap();
+    assert_eq!(rig.get(1500, "200").summary.retry_after(), Some(ms(1000)));
+}
+
+#[test]
+fn success_from_before_an_opening_does_not_end_a_later_streak() {
+    let rig = rig("consecutive_failures = 2, grace = '0s'");
+    let old = rig.send(0).unwrap();
+    feed(&rig, [0, 0], "503");
+    feed(&rig, [1000], "200");
+    feed(&rig, [1000], "503");
+    old.land(1000, "200");
+    feed(&rig, [1000], "503");
+    assert_eq!(rig.state(1000), Open);
+}
+
+#[test]
+fn failures_from_before_it_closed_are_forgotten() {
+    let rig = rig("consecutive_failures = 'off'");
+    feed(&rig, 0..20, "503");
+    feed(&rig, 1100..1125, "200");
+    feed(&rig, [1125], "503");
+    assert_eq!((rig.count("breaker_opened"), rig.state(1125)), (1, Closed));
+}
+
+#[test]
+fn retries_do_not_make_up_min_calls() {
+    let rig = Rig::new("retry.base = '0s'");
+    feed(&rig, 0..19, "503 200");
+    assert_eq!(rig.state(19), Closed);
+    feed(&rig, [19], "503 200");
+    assert_eq!(rig.state(19), Open);
+}
+
+/// Its window slides in steps of 100 ms, and comes round after 64 of them.
+const STEPPED: &str = "consecutive_failures = 'off', window = '6200ms', min_calls = 3";
+
+#[test]
+fn window_is_exact_to_one_part_in_sixty_two() {
+    for start in (0..400).step_by(30) {
+        for (gap, state) in [(6100, Open), (6201, Closed)] {
+            let rig = rig(STEPPED);
+            feed(&rig, [start, start + 3000, start + gap], "503");
+            assert_eq!(rig.state(start + gap), state, "from {start}");
+        }
+    }
+}
+
+#[test]
+fn failures_count_in_whatever_order_they_come_back() {
+    for starts in [[0, 200, 50], [50, 200, 0]] {
+        let rig = rig(&format!("{STEPPED}, failure_rate = 0.9"));
+        let flights = starts.map(|now| rig.send(now).unwrap());
+        flights.into_iter().for_each(|flight| flight.land(300, "503"));
+        assert_eq!(rig.state(300), Open);
+    }
+}
+
+#[test]
+fn failure_that_began_a_whole_window_ago_is_not_taken_for_a_new_one() {
+    let rig = rig(STEPPED);
+    let old = rig.send(0).unwrap();
+    feed(&rig, [6400], "503");
+    feed(&rig, [6400, 6400], "200");
+    old.land(6400, "503");
+    assert_eq!(rig.state(6400), Closed);
+}
+
+#[test]
+fn timeout_that_the_upstream_had_too_little_time_for_is_no_failure() {
+    const LIMITED: &str = "rate_limit.rate = '1/s'";
+    // The call has 3 s, and an attempt 2 s.
+    for (toml, own_limit, script, failures) in [
+        ("", Some(1999), "hang", 0),
+        ("", Some(2000), "hang", 1),
+        ("", Some(1999), "503 200", 1),
+        ("retry.base = '0s'", None, "hang", 1),
+        (LIMITED, None, "hang", 0),
+    ] {
+        let rig = Rig::new(&format!("{toml}\ntimeout = {{ attempt = '2s', total = '3s' }}"));
+        let _ahead = (toml == LIMITED).then(|| (rig.send(0), rig.queue(0)));
+        rig.run(0, Intent { timeout: own_limit.map(ms), ..Safety::Idempotent.into() }, script);
+        let attempts = rig.engine.status(at(3000)).counts.attempts;
+        let counted: u64 = attempts.iter().map(|by| by[Class::Failure as usize]).sum();
+        assert_eq!(counted, failures, "{toml} {own_limit:?} {script}");
+    }
+}
+
+#[test]
+fn operation_that_fails_as_its_time_ends_has_timed_out() {
+    let failure = Verdict::returned(Class::Failure, Again::No, Effect::Doubt);
+    for (took, verdict, streak) in
+        [(100, failure, 0), (99, failure, 1), (100, Verdict::fault(Fault::Broken, true), 1)]
+    {
+        let rig = rig("");
+        let hurried = Intent { timeout: Some(ms(100)), ..Safety::Idempotent.into() };
+        let mut call = rig.engine.begin(at(0), hurried);
+        let Step::Send(permit) = call.next(at(0)) else { panic!("refused") };
+        call.record(at(took), permit, verdict);
+        assert_eq!(rig.engine.breaker_status(at(took)).streak, streak, "{took} ms");
+    }
 }

@@ -1,5 +1,3 @@
-use teimoso::Stop;
-
 use super::*;
 
 const BARE: &str = "breaker.enabled = false\nretry.base = '0s'\n";

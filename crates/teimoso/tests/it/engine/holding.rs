@@ -1,7 +1,5 @@
 use std::task::Waker;
 
-use teimoso::Stop;
-
 use super::*;
 
 /// Opened at 0, for a second.
@@ -13,28 +11,23 @@ fn opened(toml: &str) -> Rig {
     rig
 }
 
-fn hold(rig: &Rig, count: u64) -> Vec<Call<'_>> {
-    let held = |_| {
-        let mut call = rig.engine.begin(at(1), Safety::Write);
-        assert!(matches!(call.next(at(1)), Step::Wait(_)) && call.is_held());
-        call
-    };
-    (0..count).map(held).collect()
+fn hold(rig: &Rig, now: u64, count: u64) -> Vec<Call<'_>> {
+    (0..count).map(|_| rig.queue(now)).inspect(|call| assert!(call.is_held())).collect()
 }
 
 fn is_woken(call: &Call<'_>) -> bool {
     call.poll_woken(Waker::noop()).is_ready()
 }
 
-/// Lets the first call probe with success at 1 s, and gives the time at which each other is sent.
-fn releases(mut calls: Vec<Call<'_>>) -> Vec<u128> {
-    let mut now = at(1000);
+/// Lets the first call probe with success at `from`, and gives how much later each other is sent.
+fn releases(from: u64, mut calls: Vec<Call<'_>>) -> Vec<u128> {
+    let mut now = at(from);
     let release = |call: &mut Call<'_>| loop {
         match call.next(now) {
             Step::Wait(until) => now = until,
             Step::Send(permit) => {
                 call.record(now, permit, Verdict::SUCCESS);
-                return (now - at(1000)).as_millis();
+                return (now - at(from)).as_millis();
             }
             Step::Finish(summary) => panic!("{summary}"),
         }
@@ -60,7 +53,7 @@ fn call_that_fails_into_an_open_breaker_is_held_for_its_retry() {
 #[test]
 fn only_the_oldest_is_woken_and_only_it_probes() {
     let rig = opened("");
-    let mut calls = hold(&rig, 3);
+    let mut calls = hold(&rig, 1, 3);
     assert!(matches!(calls[1].next(at(1000)), Step::Wait(_)));
     let Step::Send(permit) = calls[0].next(at(1000)) else { panic!("no probe") };
     assert!(is_woken(&calls[1]) && !is_woken(&calls[2]));
@@ -75,15 +68,15 @@ fn only_the_oldest_is_woken_and_only_it_probes() {
 #[test]
 fn held_calls_leave_over_half_the_total_time_and_at_least_ten_a_second() {
     let (few, many) = (opened(""), opened(""));
-    assert_eq!(releases(hold(&few, 4)), [0, 100, 200]);
-    let times = releases(hold(&many, 3001));
+    assert_eq!(releases(1000, hold(&few, 1, 4)), [0, 100, 200]);
+    let times = releases(1000, hold(&many, 1, 3001));
     assert_eq!((times[1], times[2999]), (10, 29_990));
 }
 
 #[test]
 fn holding_is_bounded_by_max_waiting_and_by_the_deadline() {
     let rig = opened("breaker.max_waiting = 2");
-    let calls = hold(&rig, 2);
+    let calls = hold(&rig, 1, 2);
     assert_eq!(rig.get(1, "200").summary.stop, Some(Stop::BreakerOpen));
     drop(calls);
     assert_eq!(rig.engine.status(at(1)).held, 0);
@@ -96,4 +89,33 @@ fn holding_is_bounded_by_max_waiting_and_by_the_deadline() {
     let summary = rig.run(1, Safety::Write, "201").summary;
     assert_eq!((summary.stop, summary.elapsed), (Some(Stop::Deadline), ms(54_000)));
     assert_eq!(summary.outcome, Some(teimoso::Outcome::NotSent));
+}
+
+#[test]
+fn each_closing_sets_the_pace_by_its_own_line() {
+    let rig = opened("timeout.total = '4s'");
+    assert_eq!(releases(1000, hold(&rig, 1, 3)), [0, 100]);
+    rig.send(2000).unwrap().land(2000, "certificate");
+    assert_eq!(releases(3000, hold(&rig, 2000, 101))[..3], [0, 20, 40]);
+}
+
+#[test]
+fn held_call_waits_for_others_unless_time_alone_will_let_it_go() {
+    let rig = opened("");
+    let mut calls = hold(&rig, 1, 2);
+    assert_eq!((calls[0].waits_for_others(), calls[1].waits_for_others()), (false, true));
+    assert_eq!(rig.engine.status(at(1)).held, 2);
+    assert!(matches!(calls[0].next(at(1000)), Step::Send(_)));
+    assert!(matches!(calls[1].next(at(1000)), Step::Wait(_)));
+    assert!(!calls[0].is_held() && calls[1].waits_for_others(), "for the probe");
+    rig.engine.set_breaker_mode(at(1000), teimoso::BreakerMode::ForcedOpen);
+    assert!(matches!(calls[1].next(at(1000)), Step::Wait(_)));
+    assert!(calls[1].waits_for_others(), "for a person");
+}
+
+#[test]
+fn call_is_held_for_a_probe_that_is_out_however_long_that_may_take() {
+    let rig = opened("timeout.total = '5s'");
+    let _probe = rig.send(1000).unwrap();
+    assert!(rig.queue(1000).is_held());
 }

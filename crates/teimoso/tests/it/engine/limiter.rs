@@ -1,5 +1,3 @@
-use teimoso::Stop;
-
 use super::*;
 
 /// When each of `count` calls that begin together may first be sent, or why not.
@@ -87,4 +85,63 @@ fn call_that_waited_for_its_turn_asks_the_breaker_again() {
     assert!(
         matches!(queued.next(at(500)), Step::Finish(summary) if summary.stop == Some(Stop::BreakerOpen))
     );
+}
+
+#[test]
+fn probe_keeps_its_place_while_it_waits_for_its_turn_until_it_is_overdue() {
+    let probing = |max_open_for: &str| {
+        let rig = Rig::new(&format!(
+            "rate_limit.rate = '12/min'
+            breaker = {{ consecutive_failures = 1, grace = '0s', max_open_for = '{max_open_for}' }}"
+        ));
+        rig.get(0, "503");
+        rig
+    };
+    let refused = (Some(Stop::BreakerOpen), Some(ms(1000)));
+    // Its turn is at 5 s. An overdue probe takes a new place if there is one.
+    for rig in ["30s", "4s", "1s"].map(probing) {
+        let mut probe = rig.queue(1000);
+        assert!(matches!(probe.next(at(5000)), Step::Send(_)));
+        assert_eq!(turns(&rig, 5000, 0, 1), [Err(Stop::BreakerOpen)]);
+    }
+    let rig = probing("1s");
+    let (mut overdue, _next) = (rig.queue(1000), rig.queue(4500));
+    assert_eq!(stopped(overdue.next(at(5000))), refused);
+}
+
+#[test]
+fn pause_can_be_lengthened_but_not_shortened_or_begun_again() {
+    let rig = Rig::new("rate_limit.cooldown = true\nretry.max_attempts = 1");
+    let flights = [0; 4].map(|now| rig.send(now).unwrap());
+    let steps = [("429:5", 5000), ("429:2", 5100), ("429:5", 5141), ("429:9", 9000)];
+    for (flight, (step, turn)) in flights.into_iter().zip(steps) {
+        flight.land(0, step);
+        assert_eq!(turns(&rig, 0, 0, 1), [Ok(turn)], "{step}");
+    }
+}
+
+#[test]
+fn rate_holds_after_a_pause() {
+    let rig = Rig::new("rate_limit = { rate = '1/s', cooldown = true }\nretry.max_attempts = 1");
+    rig.get(0, "429:5");
+    assert_eq!(turns(&rig, 9000, 0, 3), [0, 1000, 2000].map(Ok));
+}
+
+#[test]
+fn ten_thousand_identities_can_be_paused_at_once_and_no_more() {
+    let rig = Rig::new("rate_limit.cooldown = true\nretry.max_attempts = 1");
+    let pause = |now, identity| {
+        rig.run(now, Intent { identity, ..Safety::Idempotent.into() }, "429:5");
+    };
+    (1..=10_001).for_each(|identity| pause(0, identity));
+    assert_eq!([1, 10_000, 10_001].map(|who| turns(&rig, 0, who, 1)[0]), [5000, 5000, 0].map(Ok));
+    pause(5000, 10_001);
+    assert_eq!(turns(&rig, 5000, 10_001, 1), [Ok(5000)], "those that are over make room");
+}
+
+#[test]
+fn retry_after_pauses_no_other_call_without_cooldown() {
+    let rig = Rig::new("rate_limit.rate = '1000/s'\nretry.max_attempts = 1");
+    rig.get(0, "429:5");
+    assert_eq!(turns(&rig, 1, 0, 1), [Ok(0)]);
 }

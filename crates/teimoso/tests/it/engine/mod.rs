@@ -6,6 +6,7 @@ mod budget;
 mod histories;
 mod holding;
 mod limiter;
+mod reports;
 mod settings;
 mod waiting;
 mod writes;
@@ -17,7 +18,7 @@ use std::{
 
 use http::{HeaderMap, HeaderName};
 use teimoso::{
-    BreakerState, EventKind, Fault, Settings,
+    BreakerState, EventKind, Fault, Settings, Stop,
     internal::{
         engine::{Call, Engine, Intent, Permit, Safety, Step, Summary, Time, Verdict},
         http::{Prepared, judge},
@@ -137,6 +138,14 @@ impl Rig {
         }
     }
 
+    /// A call that is told to wait.
+    #[track_caller]
+    fn queue(&self, now: u64) -> Call<'_> {
+        let mut call = self.engine.begin(at(now), Safety::Idempotent);
+        assert!(matches!(call.next(at(now)), Step::Wait(_)));
+        call
+    }
+
     fn state(&self, now: u64) -> BreakerState {
         self.engine.breaker_status(at(now)).state
     }
@@ -150,4 +159,17 @@ impl Flight<'_> {
     fn land(mut self, now: u64, step: &str) {
         self.1.record(at(now), self.2, self.0.verdict(step, false));
     }
+
+    /// Lands, and gives the call's next step.
+    fn then(mut self, now: u64, step: &str) -> Step {
+        self.1.record(at(now), self.2, self.0.verdict(step, false));
+        self.1.next(at(now))
+    }
+}
+
+/// Why a call ends at this step, and when it is told to come back.
+#[track_caller]
+fn stopped(step: Step) -> (Option<Stop>, Option<Duration>) {
+    let Step::Finish(summary) = step else { panic!("it goes on: {step:?}") };
+    (summary.stop, summary.retry_after())
 }

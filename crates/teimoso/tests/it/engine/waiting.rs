@@ -1,5 +1,5 @@
 use teimoso::{
-    Backoff, Stop,
+    Stop,
     internal::engine::{Waits, WorstCase},
 };
 
@@ -44,11 +44,10 @@ fn each_jitter_fills_its_range() {
 
 #[test]
 fn decorrelated_wait_grows_from_the_one_before() {
-    let settings: Settings =
-        toml::from_str("retry = { jitter = 'decorrelated', max_attempts = 500 }").unwrap();
-    let waits: Vec<_> = Backoff::new(settings).unwrap().seed(3).collect();
+    let (rules, mut waits) = (policy("retry.jitter = 'decorrelated'").retry, Waits::new(3));
+    let waits: Vec<_> = (1..500).map(|retry| waits.before(retry, &rules)).collect();
     assert!(waits.windows(2).all(|pair| ms(500) <= pair[1] && pair[1] <= pair[0] * 3));
-    assert_eq!((waits.len(), waits.iter().max()), (499, Some(&ms(30_000))));
+    assert_eq!(waits.iter().max(), Some(&ms(30_000)));
 }
 
 #[test]
@@ -180,4 +179,19 @@ fn worst_case_is_what_the_worst_call_takes() {
         );
     }
     assert_eq!(WorstCase::of(&policy("")).without_hints, ms(43_500));
+}
+
+#[test]
+fn nothing_is_sent_at_or_after_the_deadline() {
+    let rig = Rig::new("");
+    for now in [60_000, 60_001] {
+        let mut call = rig.engine.begin(at(0), Safety::Write);
+        assert_eq!(stopped(call.next(at(now))), (Some(Stop::Deadline), None));
+    }
+}
+
+#[test]
+fn spread_on_retry_after_leaves_half_of_the_time_left_for_the_attempt() {
+    let wait = |seed| gaps(&Rig::seeded("timeout.total = '5200ms'", seed).get(0, "429:5 200"))[0];
+    assert!(matches!((0..30).map(wait).max(), Some(5080..=5100)));
 }

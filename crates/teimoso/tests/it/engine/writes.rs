@@ -189,3 +189,23 @@ fn inner_layers_outcome_is_merged_with_unknown_winning() {
         );
     }
 }
+
+#[test]
+fn inner_layers_unknown_holds_even_on_a_success_and_only_a_key_earns_a_resend() {
+    for (safety, status, stop) in [
+        (Write, 200, Some(None)),
+        (Idempotent, 503, Some(Some(Stop::UnsafeWrite))),
+        (Keyed, 503, None),
+    ] {
+        let rig = Rig::new("");
+        let mut call = rig.engine.begin(at(0), safety);
+        let Step::Send(permit) = call.next(at(0)) else { panic!("refused") };
+        let said = [("teimoso-outcome", "unknown")];
+        call.record(at(0), permit, answer(&rig.engine.policy(), false, status, &said));
+        let ended = match call.next(at(0)) {
+            Step::Finish(summary) => Some((summary.stop, summary.outcome, summary.succeeded)),
+            _ => None,
+        };
+        assert_eq!(ended, stop.map(|stop| (stop, Some(Unknown), false)), "{safety:?}");
+    }
+}

@@ -1,6 +1,10 @@
 //! The fleet's rules, on simulated time. The tests of `teimoso-cli` run them on a real Redis.
 
 mod breaker;
+mod desk;
+mod figures;
+mod lease;
+mod member;
 mod shares;
 mod store;
 mod world;
