@@ -51,8 +51,8 @@ fn the_librarys_errors_and_debug_output_show_no_password() {
 #[test]
 fn dedup_and_a_missing_secret_are_warned_of_at_the_start() {
     let (redis, mock) = (Redis::up(), Mock::start("200").unwrap());
-    let risky =
-        "rate_limit.cooldown = true\nroutes = [{ path = '/pay', idempotency.dedup = '1h' }]";
+    let risky = "rate_limit.cooldown = true\nroutes = [{ path = '/pay', idempotency.dedup = '1h' }]\n\
+         [journal]\npath = 'teimoso.db'\n";
     let warnings = |settings: &str| {
         let log = Member::start(mock.url(), settings).server.stop();
         let warnings = log.iter().filter(|event| event["level"] == "warn");
