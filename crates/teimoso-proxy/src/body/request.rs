@@ -21,8 +21,9 @@ use hyper::body::Incoming;
 
 use super::upload::{CallerFault, Upload};
 
-/// A body is held, and handed to a connection, in blocks of at most this size.
-const BLOCK: usize = 64 << 10;
+/// A body is held, and handed to a connection, in blocks of at most this size. It is no power of two,
+/// so that blocks share no pages with hyper's buffers, which outlive them.
+const BLOCK: usize = 48 << 10;
 
 /// The bytes that are held for resending: to one upstream, and by the whole process.
 #[derive(Debug)]
@@ -47,11 +48,17 @@ pub(crate) struct ReplayLimits {
 }
 
 impl ReplayLimits {
+    /// What bodies may take. An eighth is left for what comes with them: their connections' buffers,
+    /// and the gaps between blocks. One body of the largest size still fits if it would have.
+    fn usable(&self) -> u64 {
+        (self.total - self.total / 8).max(self.body.min(self.total))
+    }
+
     /// Memory is claimed as bytes arrive, so a caller who promises much and stalls holds little.
     fn claim(&self, size: usize) -> Option<Block> {
         let own = self.memory.own.load(Relaxed) + size as u64;
         let fits = |used: u64| {
-            let left = self.total.checked_sub(used + size as u64)?;
+            let left = self.usable().checked_sub(used + size as u64)?;
             // Beyond one body's worth, an upstream holds at most three times what it leaves free, so
             // that however many of them hang, there is some for a healthy one.
             (!self.shared || own <= self.body.max(3 * left)).then_some(used + size as u64)

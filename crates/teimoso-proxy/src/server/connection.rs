@@ -34,6 +34,9 @@ const KEEP_IDLE: Duration = Duration::from_secs(15 * 60);
 const SPARE_AFTER: Duration = Duration::from_secs(1);
 /// At shutdown, how long a request that has begun to arrive has to finish doing so.
 const LAST_ORDERS: Duration = Duration::from_secs(1);
+/// hyper doubles its buffer whenever a read fills it, and an upload has several buffers in flight.
+/// Reads that stay below 32 KiB keep them at that size.
+const LONGEST_READ: u64 = 31 << 10;
 const LINGER: Duration = Duration::from_secs(5);
 const LINGER_SILENCE: Duration = Duration::from_millis(250);
 
@@ -265,7 +268,7 @@ impl AsyncRead for Watched<'_> {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let polled = Pin::new(&mut self.socket).poll_read(cx, buffer);
+        let polled = Pin::new(&mut (&mut self.socket).take(LONGEST_READ)).poll_read(cx, buffer);
         if polled.is_ready() && matches!(self.caller.phase.get(), Phase::Idle | Phase::Spare) {
             self.caller.enter(Phase::Head);
         }

@@ -29,6 +29,7 @@ async fn every_attempt_carries_the_same_bytes_and_key() {
 async fn a_body_past_either_limit_is_sent_once_and_whole() {
     for (limit, length, expected, requests) in [
         (SMALL_LIMIT, 100 << 10, "200 2", 2),
+        ("max_replay_body = '100KiB'\nreplay_memory = '100KiB'", 100 << 10, "200 2", 2),
         (SMALL_LIMIT, (100 << 10) + 1, "503 1 body_too_large unknown", 1),
         (
             "max_replay_body = '100KiB'\nreplay_memory = '100KiB'",
@@ -76,7 +77,7 @@ async fn hung_upstreams_leave_replay_memory_for_a_healthy_one() {
         tokio::spawn(client.send(line, &[], pattern(64 << 10)));
         arrived(&hung, sent).await;
     }
-    assert_eq!(client.send("POST /", KEYED, pattern(64 << 10)).await.summary(), "200 2");
+    assert_eq!(client.send("POST /", KEYED, pattern(32 << 10)).await.summary(), "200 2");
 }
 
 #[tokio::test]
