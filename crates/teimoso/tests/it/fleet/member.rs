@@ -168,6 +168,18 @@ fn a_member_adds_to_this_second_and_the_next_and_then_only_what_has_changed() {
 }
 
 #[test]
+fn seconds_that_a_failed_exchange_may_have_added_to_are_left_alone() {
+    let mut desk = Desk::new("");
+    desk.member(Member::request);
+    desk.member(|member, engine, _| member.lost(engine));
+    desk.tick();
+    desk.calls(1, Verdict::SUCCESS);
+    desk.now += 800;
+    let [touched, fresh] = desk.member(Member::request).additions.unwrap().map(|it| it.change);
+    assert_eq!((touched, fresh.members, fresh.firsts), (Sums::default(), 1, 1));
+}
+
+#[test]
 fn cooldowns_are_passed_on_once_and_sixty_four_at_a_time() {
     let mut desk = Desk::new(COOLDOWN);
     (0..100).for_each(|identity| pause(&desk, identity, 5000));
