@@ -6,7 +6,7 @@ use std::{
     pin::Pin,
     rc::Rc,
     sync::{
-        Arc,
+        Arc, Mutex,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
     task::{Context, Poll, ready},
@@ -24,6 +24,10 @@ use super::upload::{CallerFault, Upload};
 /// A body is held, and handed to a connection, in blocks of at most this size. It is no power of two,
 /// so that blocks share no pages with hyper's buffers, which outlive them.
 const BLOCK: usize = 48 << 10;
+
+/// Emptied blocks of that size, for any thread. The allocator would keep each for the thread that
+/// made it, while another thread took the freed part of `replay_memory` anew.
+static SPARE: Mutex<Vec<Vec<u8>>> = Mutex::new(Vec::new());
 
 /// The bytes that are held for resending: to one upstream, and by the whole process.
 #[derive(Debug)]
@@ -65,7 +69,9 @@ impl ReplayLimits {
         };
         self.memory.all.fetch_update(Relaxed, Relaxed, fits).ok()?;
         self.memory.own.fetch_add(size as u64, Relaxed);
-        Some(Block { bytes: Vec::with_capacity(size), size, memory: self.memory.clone() })
+        let spare = (size == BLOCK).then(|| SPARE.lock().ok()?.pop()).flatten();
+        let bytes = spare.unwrap_or_else(|| Vec::with_capacity(size));
+        Some(Block { bytes, size, memory: self.memory.clone() })
     }
 }
 
@@ -83,6 +89,14 @@ impl AsRef<[u8]> for Block {
 
 impl Drop for Block {
     fn drop(&mut self) {
+        if self.size == BLOCK
+            && let Ok(mut spare) = SPARE.lock()
+        {
+            self.bytes.clear();
+            spare.push(mem::take(&mut self.bytes));
+            // No more are spare than in use, so a burst leaves nothing behind.
+            spare.truncate((self.memory.all.load(Relaxed) / BLOCK as u64) as usize);
+        }
         self.memory.own.fetch_sub(self.size as u64, Relaxed);
         self.memory.all.fetch_sub(self.size as u64, Relaxed);
     }
