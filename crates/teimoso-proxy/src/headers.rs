@@ -4,25 +4,30 @@ use std::time::Duration;
 
 use http::{
     HeaderMap, HeaderName, HeaderValue,
-    header::{CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING, VIA},
+    header::{
+        CONNECTION, CONTENT_LENGTH, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION, TE, TRAILER,
+        TRANSFER_ENCODING, UPGRADE, VIA,
+    },
 };
 
 /// The most that a request's or an answer's head may take, and a connection's buffer.
 pub(crate) const MAX_HEAD: usize = 64 << 10;
 
+const KEEP_ALIVE: HeaderName = HeaderName::from_static("keep-alive");
+const PROXY_CONNECTION: HeaderName = HeaderName::from_static("proxy-connection");
+
+#[inline]
 pub(crate) fn is_hop_by_hop(name: &HeaderName) -> bool {
-    matches!(
-        name.as_str(),
-        "connection"
-            | "keep-alive"
-            | "proxy-authenticate"
-            | "proxy-authorization"
-            | "proxy-connection"
-            | "te"
-            | "trailer"
-            | "transfer-encoding"
-            | "upgrade"
-    )
+    // Comparing names that `http` knows takes no look at their text.
+    name == CONNECTION
+        || name == KEEP_ALIVE
+        || name == PROXY_AUTHENTICATE
+        || name == PROXY_AUTHORIZATION
+        || name == PROXY_CONNECTION
+        || name == TE
+        || name == TRAILER
+        || name == TRANSFER_ENCODING
+        || name == UPGRADE
 }
 
 fn items<'a>(values: impl IntoIterator<Item = &'a HeaderValue>) -> impl Iterator<Item = &'a [u8]> {
@@ -53,7 +58,7 @@ pub(crate) fn forward(headers: &mut HeaderMap) -> Hop {
         } else if name == TRANSFER_ENCODING {
             hop.foreign_coding = values().any(|item| !item.eq_ignore_ascii_case(b"chunked"));
             also.push(CONTENT_LENGTH);
-        } else if name == "keep-alive" {
+        } else if name == KEEP_ALIVE {
             let seconds =
                 |item: &[u8]| str::from_utf8(item.strip_prefix(b"timeout=")?).ok()?.parse().ok();
             hop.keep_alive = values().find_map(seconds).map(Duration::from_secs);

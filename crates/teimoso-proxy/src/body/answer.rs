@@ -178,7 +178,10 @@ impl Body for AnswerBody {
     ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
         match self.get_mut() {
             Self::Whole(bytes) if bytes.is_empty() => Poll::Ready(None),
-            Self::Whole(bytes) => Poll::Ready(Some(Ok(Frame::data(mem::take(bytes))))),
+            // In pieces, since a connection copies each into a buffer that it keeps.
+            Self::Whole(bytes) => {
+                Poll::Ready(Some(Ok(Frame::data(bytes.split_to(bytes.len().min(SMALL_ANSWER))))))
+            }
             Self::Stream(stream) => stream.poll_data(cx).map_ok(Frame::data),
         }
     }

@@ -4,7 +4,7 @@ use std::{
     cell::Cell,
     convert::Infallible,
     future::poll_fn,
-    io::{self, IoSlice},
+    io,
     pin::{Pin, pin},
     rc::Rc,
     task::{Context, Poll, ready},
@@ -116,13 +116,17 @@ async fn converse(caller: &Rc<Caller>, socket: &mut TcpStream) -> Option<hyper::
     let service = service_fn(|request: Request<Incoming>| {
         caller.enter(Phase::Serving);
         caller.close_ends_body.set(request.version() == Version::HTTP_10);
-        Serving { call: Some(Box::pin(call::serve(caller.clone(), request))), caller }
+        // Built in its box, as a copy would touch every cache line of a large future.
+        let call = Box::write(Box::new_uninit(), call::serve(caller.clone(), request));
+        Serving { call: Some(Box::into_pin(call)), caller }
     });
     let io = TokioIo::new(Watched { socket, caller });
     let mut connection = pin!(
         http1::Builder::new()
             .max_buf_size(MAX_HEAD)
             .max_header_size(MAX_HEAD)
+            // For the usual small message, a copy and a `send` cost less than a `writev`.
+            .writev(false)
             .serve_connection(io, service)
     );
     let mut timer = pin!(sleep(HEAD_TIME));
@@ -253,15 +257,6 @@ struct Watched<'a> {
     caller: &'a Caller,
 }
 
-impl Watched<'_> {
-    fn wrote(&self, polled: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
-        if self.caller.blocked.replace(polled.is_pending()) != polled.is_pending() {
-            self.caller.moved.set(true);
-        }
-        polled
-    }
-}
-
 impl AsyncRead for Watched<'_> {
     fn poll_read(
         mut self: Pin<&mut Self>,
@@ -283,20 +278,10 @@ impl AsyncWrite for Watched<'_> {
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
         let polled = Pin::new(&mut self.socket).poll_write(cx, bytes);
-        self.wrote(polled)
-    }
-
-    fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        slices: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        let polled = Pin::new(&mut self.socket).poll_write_vectored(cx, slices);
-        self.wrote(polled)
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        true
+        if self.caller.blocked.replace(polled.is_pending()) != polled.is_pending() {
+            self.caller.moved.set(true);
+        }
+        polled
     }
 
     fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {

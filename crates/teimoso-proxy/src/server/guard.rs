@@ -52,23 +52,26 @@ impl fmt::Debug for Access {
 
 /// Whether a page from another site made this request, directly or by pointing its own name at us.
 pub(crate) fn is_web_page(headers: &HeaderMap) -> bool {
-    let host = headers.get(HOST).map(HeaderValue::as_bytes);
-    let foreign = |origin: &HeaderValue| {
-        let origin = origin.as_bytes().strip_prefix(b"http://");
-        !origin.zip(host).is_some_and(|(origin, host)| origin.eq_ignore_ascii_case(host))
+    let is_ours = |origin: &[u8]| {
+        let both = origin.strip_prefix(b"http://").zip(headers.get(HOST));
+        both.is_some_and(|(origin, host)| origin.eq_ignore_ascii_case(host.as_bytes()))
     };
-    host.is_some_and(|host| !str::from_utf8(host).is_ok_and(is_localhost_or_address))
-        || headers.get(ORIGIN).is_some_and(foreign)
+    headers.iter().any(|(name, value)| match name {
+        _ if name == HOST => !is_localhost_or_address(value.as_bytes()),
+        _ if name == ORIGIN => !is_ours(value.as_bytes()),
         // An image or a script is fetched with no Origin.
-        || headers.get(FETCH_SITE).is_some_and(|site| site == "cross-site" || site == "same-site")
+        _ => name == FETCH_SITE && (value == "cross-site" || value == "same-site"),
+    })
 }
 
-fn is_localhost_or_address(host: &str) -> bool {
-    let name = match host.strip_prefix('[') {
-        Some(bracketed) => bracketed.split(']').next(),
-        None => host.split(':').next(),
+fn is_localhost_or_address(host: &[u8]) -> bool {
+    let name = match host.strip_prefix(b"[") {
+        Some(bracketed) => bracketed.split(|&byte| byte == b']').next(),
+        None => host.split(|&byte| byte == b':').next(),
     };
     name.is_some_and(|name| {
-        name.parse::<IpAddr>().is_ok() || name.eq_ignore_ascii_case("localhost")
+        name == b"127.0.0.1"
+            || name.eq_ignore_ascii_case(b"localhost")
+            || str::from_utf8(name).is_ok_and(|name| name.parse::<IpAddr>().is_ok())
     })
 }

@@ -189,6 +189,7 @@ impl Pool {
         let (sender, connection) = http1::Builder::new()
             .max_buf_size(MAX_HEAD)
             .max_header_size(MAX_HEAD)
+            .writev(false)
             .handshake(TokioIo::new(socket))
             .await?;
         spawn_local(connection);
