@@ -19,6 +19,7 @@ mod problem;
 mod server;
 mod state;
 mod transport;
+mod wire;
 
 pub use call::make_spans;
 pub use config::{Config, ConfigError, Effective, Flags, journal_of};

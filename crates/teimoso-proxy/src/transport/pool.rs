@@ -27,7 +27,7 @@ use super::{
     dial::Socket,
     fault::{certificate, refuses_stream},
 };
-use crate::{body::Outgoing, headers::MAX_HEAD};
+use crate::{body::Outgoing, headers::MAX_HEAD, wire::Wire};
 
 /// Below the 60 s after which common load balancers close an idle connection: a write that meets
 /// that close has an unknown outcome.
@@ -189,8 +189,7 @@ impl Pool {
         let (sender, connection) = http1::Builder::new()
             .max_buf_size(MAX_HEAD)
             .max_header_size(MAX_HEAD)
-            .writev(false)
-            .handshake(TokioIo::new(socket))
+            .handshake(TokioIo::new(Wire(socket)))
             .await?;
         spawn_local(connection);
         Ok(Sender::Http1(sender))
