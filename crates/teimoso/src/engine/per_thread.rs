@@ -85,3 +85,17 @@ impl<T: Default> PerThread<T> {
         seated.chain(self.standing.get().map(|value| &**value))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::{SEATS, Seat};
+
+    #[test]
+    fn seat_has_one_holder_at_a_time_and_then_passes_on() {
+        for _ in 0..SEATS {
+            let seats = [(); 3].map(|()| Seat::take());
+            let [a, b, c] = seats.each_ref().map(|seat| seat.0);
+            assert!(a != b && b != c && a != c && a.max(b).max(c) < SEATS);
+        }
+    }
+}

@@ -119,3 +119,11 @@ fn call_is_held_for_a_probe_that_is_out_however_long_that_may_take() {
     let _probe = rig.send(1000).unwrap();
     assert!(rig.queue(1000).is_held());
 }
+
+#[test]
+fn probe_that_waited_for_its_turn_never_lets_go_of_its_place() {
+    let rig = opened("rate_limit.rate = '12/min'");
+    let (mut probe, next) = (rig.queue(1000), rig.queue(1000));
+    assert!(matches!(probe.next(at(5000)), Step::Send(_)));
+    assert!(next.is_held() && !is_woken(&next));
+}
