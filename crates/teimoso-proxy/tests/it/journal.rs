@@ -287,3 +287,22 @@ async fn what_is_too_large_to_store_or_compare_is_still_applied_only_once() {
         assert_eq!((again.header("x-should-retry"), rig.mock.requests().len()), ("false", 1));
     }
 }
+
+/// A step that plays an inner gateway's fixed answer.
+const STAND_IN: &str = "200:header=Teimoso-Source=fallback";
+
+#[tokio::test]
+async fn an_inner_gateways_fallback_does_not_settle_a_write_in_doubt() {
+    for said in ["", ":header=Teimoso-Outcome=not-sent"] {
+        let rig = Rig::new(&format!("504:commit,{STAND_IN}{said}"), "").await;
+        assert_eq!(rig.client.post(KEYED).await.summary(), "504 2 unknown");
+        rig.entries(&[EntryState::Unknown]).await;
+    }
+}
+
+#[tokio::test]
+async fn an_inner_gateways_fallback_for_an_unsent_write_says_so_and_leaves_the_key_free() {
+    let rig = Rig::new(&format!("{STAND_IN}:header=Teimoso-Outcome=not-sent,201"), DEDUP).await;
+    assert_eq!(rig.client.post(KEYED).await.summary(), "200 1 not-sent fallback");
+    assert_eq!(rig.client.post(KEYED).await.summary(), "201 1");
+}

@@ -148,9 +148,10 @@ fn effect(
     running: bool,
     policy: &Policy,
 ) -> Effect {
+    let stand_in = text(headers, names::SOURCE) == Some("fallback");
     match text(headers, names::OUTCOME) {
         Some(inner) if inner == Outcome::Unknown.as_str() => return Effect::Unknown,
-        Some(inner) if inner == Outcome::NotSent.as_str() && status >= 400 => {
+        Some(inner) if inner == Outcome::NotSent.as_str() && (status >= 400 || stand_in) => {
             return Effect::NotSent;
         }
         _ => {}
@@ -158,6 +159,8 @@ fn effect(
     let replayed =
         || policy.profile.and_then(|profile| flag(headers, profile.replayed?)) == Some(true);
     match status {
+        // An inner teimoso made this status up, so it says nothing of earlier attempts.
+        _ if stand_in && class != Class::Failure => Effect::Silent,
         200..300 | 303 => Effect::Settled,
         _ if class != Class::Failure && replayed() => Effect::Settled,
         // A stored failure is no promise that nothing was done.

@@ -249,7 +249,7 @@ impl Write {
         self.progress.attempts = summary.attempts;
         let ending = match summary.outcome {
             Some(Outcome::Unknown) => Ending::Unknown,
-            _ if summary.succeeded => Ending::Applied,
+            None if summary.succeeded => Ending::Applied,
             _ => Ending::NotApplied,
         };
         let answer =

@@ -26,7 +26,7 @@ impl Call<'_> {
         self.now = self.now.max(now);
         if let Phase::InFlight { ticket, .. } = self.phase
             && verdict.class == Class::Success
-            && verdict.effect != Effect::Unknown
+            && !matches!(verdict.effect, Effect::Unknown | Effect::NotSent)
             && verdict.hint.is_none()
             && self.trouble.is_none()
             && self.policy.breaker.slow_call.0.is_none()
