@@ -95,11 +95,16 @@ impl Document {
 
     /// Whether the file sets the value at `path`.
     pub fn has(&self, path: &[&str]) -> bool {
-        self.find(path).0
+        self.find(path).0.is_some()
     }
 
-    fn find(&self, path: &[&str]) -> (bool, Option<usize>) {
-        let Ok(root) = DeTable::parse(&self.text) else { return (false, None) };
+    /// Whether the value at `path` has a `${NAME}`, and so may hold a secret.
+    pub fn reads_environment(&self, path: &[&str]) -> bool {
+        self.find(path).0.is_some_and(|value| value.as_str().is_some_and(|s| s.contains("${")))
+    }
+
+    fn find(&self, path: &[&str]) -> (Option<DeValue<'_>>, Option<usize>) {
+        let Ok(root) = DeTable::parse(&self.text) else { return (None, None) };
         let root = DeValue::Table(root.into_inner());
         let (mut value, mut offset) = (&root, None);
         for &step in path {
@@ -107,10 +112,10 @@ impl Document {
                 DeValue::Array(items) => step.parse().ok().and_then(|i: usize| items.get(i)),
                 _ => value.get(step),
             };
-            let Some(next) = next else { return (false, offset) };
+            let Some(next) = next else { return (None, offset) };
             (value, offset) = (next.get_ref(), Some(next.span().start));
         }
-        (true, offset)
+        (Some(value.clone()), offset)
     }
 
     fn expand(&self, value: &mut Spanned<DeValue<'_>>, lookup: Lookup<'_>) -> Result<(), Error> {

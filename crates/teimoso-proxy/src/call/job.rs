@@ -106,7 +106,13 @@ impl Job {
     }
 
     pub fn labels(&self) -> Labels<'_> {
-        self.prepared.labels(&self.method, self.target.path())
+        self.prepared.labels(&self.method, self.shown_path())
+    }
+
+    /// The path for logs and the journal. It leaves out the base URL's part, which may hold a key.
+    pub fn shown_path(&self) -> &str {
+        let rest = self.target.path().get(self.lane.upstream.config.url.path.len()..);
+        rest.filter(|rest| !rest.is_empty()).unwrap_or("/")
     }
 }
 

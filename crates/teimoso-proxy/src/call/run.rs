@@ -126,11 +126,11 @@ async fn wait(job: &Job, call: &Call<'_>, until: Time, kept: Option<&mut Answer>
 fn hold_until_read(job: &Job, mut answer: Answer, place: Option<Place>) -> Answer {
     if answer.body().whole().is_none() {
         let (live, method) = (job.lane.upstream.live.clone(), job.method.clone());
-        let target = job.target.clone();
+        let path = job.shown_path().to_owned();
         answer.body_mut().on_cut(move |error| {
             drop(place);
             live.cut_streams.fetch_add(1, Relaxed);
-            let (service, path) = (live.engine.name(), target.path());
+            let service = live.engine.name();
             tracing::warn!(event = "stream_cut", service, %method, path, %error);
         });
     }

@@ -19,7 +19,7 @@ pub(super) fn of(job: &Job) -> Option<Box<Spans>> {
         let config = &job.lane.upstream.config;
         let host = config.url.host_header.to_str().unwrap_or_default();
         let mut spans = Spans::new(&config.name);
-        spans.describe(&job.method, host, job.target.path(), &job.headers);
+        spans.describe(&job.method, host, job.shown_path(), &job.headers);
         spans
     })
 }

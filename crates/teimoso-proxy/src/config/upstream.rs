@@ -79,7 +79,9 @@ fn check(
         return Err(error(&[], &why));
     }
     let missing = || error(&[], "`url` is missing; add url = \"https://...\"");
-    let url = table.url.clone().ok_or_else(missing)?;
+    let mut url = table.url.clone().ok_or_else(missing)?;
+    url.secret_path =
+        source.document.is_some_and(|file| file.reads_environment(&["upstreams", name, "url"]));
     // As many as a small service can work on, and well within a process's descriptors.
     let max_in_flight = table.max_in_flight.map_or(1024, |count| count.0);
     if max_in_flight == 0 {

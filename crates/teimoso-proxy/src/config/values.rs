@@ -71,6 +71,8 @@ pub(crate) struct Url {
     pub origin: Uri,
     /// Empty, or starting and not ending with a slash.
     pub path: String,
+    /// Whether the path is left out when the URL is shown. Some APIs take their key there.
+    pub secret_path: bool,
     pub host_header: HeaderValue,
     /// The URL's user and password, as an `Authorization` value.
     pub credentials: Option<HeaderValue>,
@@ -105,6 +107,7 @@ value!(Url, "a URL such as \"https://api.example.com\"", |text| {
     }
     Ok(Url {
         path: Prefix::parse(path).map_err(|_| format!("the URL's path is not valid; {REMEDY}"))?.0,
+        secret_path: false,
         host_header: HeaderValue::from_str(host).map_err(|_| invalid())?,
         credentials: user.and_then(basic_credentials),
         origin,
@@ -122,7 +125,8 @@ fn basic_credentials(user_info: &str) -> Option<HeaderValue> {
 
 impl fmt::Display for Url {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}", self.origin.to_string().trim_end_matches('/'), self.path)
+        let path = if self.secret_path && !self.path.is_empty() { "/..." } else { &self.path };
+        write!(f, "{}{path}", self.origin.to_string().trim_end_matches('/'))
     }
 }
 

@@ -131,3 +131,28 @@ fn text_at_debug_level_shows_a_first_attempt_404() {
     assert!(line.contains("Z DEBUG call_failed service=api call_id="), "{line}");
     assert!(line.contains("path=/missing attempts=1 http_status=404"), "{line}");
 }
+
+#[test]
+fn a_key_in_the_path_of_a_base_url_is_sent_and_never_shown() {
+    let mock = Mock::start("504,cut:size=1MiB").unwrap();
+    let config = ConfigFile::new();
+    // Cargo sets this variable for every test, and the gateway inherits it.
+    config.write(&format!("{}/v3/${{CARGO_PKG_NAME}}", mock.url()), "[journal]");
+    let mut gateway = config.start();
+    fetch(&["-d", "x", &format!("{}/charges", gateway.url)]);
+    fetch(&[&gateway.url]);
+    assert_eq!(gateway.event("outcome_unknown")["path"], "/charges");
+    assert_eq!(gateway.event("stream_cut")["path"], "/");
+    let key = env!("CARGO_PKG_NAME");
+    assert_eq!(mock.requests()[0].target(), format!("/v3/{key}/charges"));
+
+    let file = config.path.to_str().unwrap();
+    for shown in [
+        fetch(&[&format!("{}/status", super::admin(&gateway))]),
+        super::run(&mut teimoso(&["journal", "list", "--config", file])),
+        super::run(&mut teimoso(&["check", file])),
+        json!(gateway.stop()).to_string(),
+    ] {
+        assert!(shown.contains("api") && !shown.contains(key), "{shown}");
+    }
+}
