@@ -4,10 +4,10 @@ use std::{future::poll_fn, pin::pin, rc::Rc, task::Poll};
 
 use http::{
     HeaderMap, Method, Request, Uri,
-    header::{AUTHORIZATION, EXPECT, HOST},
+    header::{AUTHORIZATION, CONTENT_LENGTH, EXPECT, HOST},
     request::Parts,
 };
-use hyper::body::Incoming;
+use hyper::body::{Body, Incoming};
 use teimoso::internal::{
     clock,
     engine::{Engine, Labels},
@@ -47,7 +47,12 @@ impl Job {
         let mut job = Self::from_head(caller, &view, head)?;
         let idle = job.route().policy.timeout.idle;
         job.caller.patience.set(idle);
+        let chunked = incoming.size_hint().exact().is_none();
         job.body = RequestBody::read(incoming, &job.lane.upstream.replay, idle).await?;
+        if chunked && matches!(&job.body, RequestBody::Kept(blocks) if blocks.is_empty()) {
+            // hyper would send it with no length at all, to which some servers answer 411.
+            job.headers.insert(CONTENT_LENGTH, 0.into());
+        }
         Ok(job)
     }
 

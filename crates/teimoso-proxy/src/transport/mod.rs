@@ -2,6 +2,7 @@
 
 mod dial;
 mod fault;
+mod listening;
 mod pool;
 mod tls;
 

@@ -26,6 +26,7 @@ use super::{
     Cause, Dialer, Fault,
     dial::Socket,
     fault::{certificate, refuses_stream},
+    listening::Listening,
 };
 use crate::{body::Outgoing, headers::MAX_HEAD, wire::Wire};
 
@@ -189,7 +190,10 @@ impl Pool {
         let (sender, connection) = http1::Builder::new()
             .max_buf_size(MAX_HEAD)
             .max_header_size(MAX_HEAD)
-            .handshake(TokioIo::new(Wire(socket)))
+            // RFC 9112 has a gateway mend these, and what it passes on is written anew.
+            .allow_spaces_after_header_name_in_responses(true)
+            .allow_obsolete_multiline_headers_in_responses(true)
+            .handshake(TokioIo::new(Wire(Listening::new(socket))))
             .await?;
         spawn_local(connection);
         Ok(Sender::Http1(sender))

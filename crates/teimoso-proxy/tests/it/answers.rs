@@ -127,3 +127,15 @@ async fn a_connection_is_not_reused_past_the_time_that_the_upstream_gave() {
         open.push(socket);
     }
 }
+
+#[tokio::test]
+async fn folded_headers_and_spaces_before_a_colon_are_mended() {
+    let (upstream, url) = listen().await;
+    let (_gateway, client) = start(&file(&url, "", "")).await;
+    let call = client.spawn();
+    let mut socket = accept(&upstream).await;
+    head(&mut socket).await;
+    socket.write_all(b"HTTP/1.1 204 No Content\r\nA : 1\r\nB: 2\r\n 3\r\n\r\n").await.unwrap();
+    let reply = call.await.unwrap();
+    assert_eq!((&*reply.summary(), reply.header("a"), reply.header("b")), ("204 1", "1", "2 3"));
+}

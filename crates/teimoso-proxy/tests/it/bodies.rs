@@ -166,3 +166,32 @@ async fn the_gateway_answers_expect_itself() {
     assert!(head(&mut socket).await.starts_with("http/1.1 201"));
     assert_eq!(mock.requests()[0].header("expect"), None);
 }
+
+#[tokio::test]
+async fn an_empty_chunked_body_goes_with_a_length() {
+    let (mock, _gateway, client) = rig("201", "").await;
+    let request = "POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n";
+    head(&mut client.raw(request).await).await;
+    assert_eq!(mock.requests()[0].header("content-length"), Some("0"));
+}
+
+#[tokio::test]
+async fn an_upstreams_refusal_of_an_upload_is_delivered_though_it_closes() {
+    use std::io::{Read, Write};
+
+    const CALLS: usize = 30;
+    // On a thread of its own, so that the close can come at any point of the gateway's writing.
+    let upstream = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", upstream.local_addr().unwrap());
+    std::thread::spawn(move || {
+        for mut socket in upstream.incoming().take(CALLS).map(Result::unwrap) {
+            socket.read_exact(&mut [0; 1000]).unwrap();
+            let answer = "HTTP/1.1 413 No\r\nConnection: close\r\nContent-Length: 0\r\n\r\n";
+            socket.write_all(answer.as_bytes()).unwrap();
+        }
+    });
+    let (_gateway, client) = start(&file(&url, "", "")).await;
+    for _ in 0..CALLS {
+        assert_eq!(client.send("POST /", &[], vec![0; 2 << 20]).await.summary(), "413 1");
+    }
+}
