@@ -9,6 +9,8 @@ use super::{
 pub struct Fate {
     arrived: bool,
     doubt: bool,
+    /// Whether the upstream has said that an earlier request with the key may still be running.
+    pending: bool,
     /// The result that the caller would get if the call ended now.
     kept: Option<Verdict>,
     /// Whether the driver still has that result's answer.
@@ -22,15 +24,19 @@ impl Fate {
             Effect::Doubt => safety != Safety::Idempotent,
             effect => effect == Effect::Unknown,
         };
+        let pends = verdict.effect == Effect::Pending && safety == Safety::Keyed;
+        let settles = verdict.effect == Effect::Settled;
         let says_more = verdict.is_answer() || !self.answer;
         // SDKs read statuses, not our headers, so a write in doubt ends as the failure that left it so.
         let replaces = match (self.doubt, casts_doubt) {
-            (true, false) => verdict.effect == Effect::Settled,
+            (true, false) => settles,
             (false, true) => true,
+            (false, false) if self.pending => pends || settles,
             _ => says_more,
         };
         self.arrived |= verdict.effect != Effect::NotSent;
-        self.doubt = (self.doubt || casts_doubt) && verdict.effect != Effect::Settled;
+        self.doubt = (self.doubt || casts_doubt) && !settles;
+        self.pending = (self.pending || pends) && !settles;
         if replaces {
             (self.kept, self.answer) = (Some(*verdict), verdict.is_answer());
         }
@@ -46,8 +52,7 @@ impl Fate {
     }
 
     pub fn outcome(&self, safety: Safety) -> Option<Outcome> {
-        let pending = self.kept.is_some_and(|kept| kept.effect == Effect::Pending);
-        if self.doubt || (pending && safety == Safety::Keyed) {
+        if self.doubt || self.pending {
             Some(Outcome::Unknown)
         } else {
             (safety != Safety::Idempotent && !self.arrived).then_some(Outcome::NotSent)

@@ -88,6 +88,17 @@ fn answer_that_was_let_go_gives_way_to_a_later_error() {
 }
 
 #[test]
+fn only_an_answer_that_settles_a_write_clears_its_409() {
+    for silent in ["401", "302", "429", "refused"] {
+        let story = Rig::new("").run(0, Keyed, &format!("409 {silent}"));
+        assert_eq!((ending(&story).1, story.summary.outcome), ("409", Some(Unknown)), "{silent}");
+        assert!(!story.summary.may_fall_back && !story.summary.succeeded);
+    }
+    assert_eq!(ending(&Rig::new("").run(0, Keyed, "409 429 402")), (3, "402", None, None));
+    assert_eq!(ending(&Rig::new("").run(0, Keyed, "409 504 409")).1, "504");
+}
+
+#[test]
 fn keyed_write_that_ends_on_409_is_unknown() {
     assert_eq!(
         ending(&Rig::new("").run(0, Keyed, "409")),
