@@ -125,7 +125,11 @@ impl Engine {
 
     /// Replaces the policy for later calls. The breaker, the budget and the counts carry on.
     pub fn set_policy(&self, policy: Policy) {
-        self.policy.store(Arc::new(policy));
+        let (rate, burst) = (policy.rate_limit.rate.0, policy.rate_limit.burst);
+        let before = self.policy.swap(Arc::new(policy)).rate_limit.rate.0;
+        if let Some(rate) = rate.filter(|rate| before.is_none_or(|before| rate.0 > before.0)) {
+            self.limiter.raise(rate.0, burst);
+        }
         self.hold.wake_oldest();
     }
 

@@ -44,12 +44,16 @@ impl Call<'_> {
         trouble.stop_waiting(now);
         let (held, ticket, whole) =
             (trouble.held.take(), trouble.ticket.take(), trouble.whole.take());
-        let (needed_retry, id) = (trouble.needed_retry, trouble.detail.id);
+        let (needed_retry, id, turn) =
+            (trouble.needed_retry, trouble.detail.id, trouble.turn.take());
         let (outcome, kept) = (trouble.fate.outcome(safety), trouble.fate.kept().copied());
         trouble.detail.cause = kept.map(|kept| (kept.cause, kept.class));
         let detail = Box::new(std::mem::take(&mut trouble.detail));
 
         self.leave_line();
+        if let Some(turn) = turn {
+            engine.limiter.give_back(turn);
+        }
         if let Some(place) = held {
             engine.hold.leave(place);
         }

@@ -37,7 +37,7 @@ impl Call<'_> {
         match self.clearance() {
             ControlFlow::Continue(ticket) => {
                 if let Some(trouble) = &mut self.trouble {
-                    (trouble.ticket, trouble.has_turn) = (None, false);
+                    (trouble.ticket, trouble.turn) = (None, None);
                     trouble.stop_waiting(self.now);
                 }
                 Step::Send(self.send(ticket))
@@ -94,7 +94,7 @@ impl Call<'_> {
         };
         self.leave_line();
         let trouble = self.trouble();
-        (trouble.held, trouble.has_turn) = (Some(place), false);
+        (trouble.held, trouble.turn) = (Some(place), None);
         self.leave_hold(place)
     }
 
@@ -144,10 +144,10 @@ impl Call<'_> {
         {
             self.leave_line();
             let trouble = self.trouble();
-            (trouble.pause_served, trouble.has_turn) = (served, false);
+            (trouble.pause_served, trouble.turn) = (served, None);
             return Err(turn.map_or_else(Turn::TooLate, Turn::At));
         }
-        let has_turn = self.trouble.as_ref().is_some_and(|trouble| trouble.has_turn);
+        let has_turn = self.trouble.as_ref().is_some_and(|trouble| trouble.turn.is_some());
         let Some(rate) = limits.rate.0.filter(|_| !has_turn) else { return Ok(()) };
         let burst = limits.burst;
         if let Some(turn) = self.turn_in_fleet(rate.0, last) {
@@ -156,7 +156,7 @@ impl Call<'_> {
         match self.engine.limiter.turn(now, last, rate.0, burst).map_err(Turn::TooLate)? {
             turn if turn <= now => Ok(()),
             turn => {
-                self.trouble().has_turn = true;
+                self.trouble().turn = Some(turn);
                 Err(Turn::At(turn))
             }
         }

@@ -124,7 +124,8 @@ struct Trouble {
     behind_others: bool,
     /// Its place in the line for a fleet's rate, and since when.
     in_line: Option<(Place, Time)>,
-    has_turn: bool,
+    /// The turn that it has booked under the rate limit.
+    turn: Option<Time>,
     pause_served: Time,
     /// No more attempts, with the reason if the caller is still there to hear one.
     halted: Option<Option<Stop>>,
@@ -277,7 +278,7 @@ impl Call<'_> {
                 held: None,
                 behind_others: false,
                 in_line: None,
-                has_turn: false,
+                turn: None,
                 pause_served: Time::default(),
                 halted: None,
                 whole: None,

@@ -1,12 +1,16 @@
 use super::*;
 
-/// When each of `count` calls that begin together may first be sent, or why not.
+/// When each of `count` calls that begin together may first be sent, or why not. Those that must
+/// wait keep their turns.
 fn turns(rig: &Rig, now: u64, identity: u64, count: usize) -> Vec<Result<u128, Stop>> {
     let turn = |_| {
         let mut call = rig.engine.begin(at(now), Intent { identity, ..Safety::Idempotent.into() });
         match call.next(at(now)) {
             Step::Send(_) => Ok(0),
-            Step::Wait(until) => Ok((until - at(now)).as_millis()),
+            Step::Wait(until) => {
+                std::mem::forget(call);
+                Ok((until - at(now)).as_millis())
+            }
             Step::Finish(summary) => Err(summary.stop.unwrap()),
         }
     };
@@ -26,6 +30,43 @@ fn call_whose_turn_would_come_too_late_is_refused_at_once_and_takes_none() {
     assert_eq!(turns(&rig, 0, 0, 4), [Ok(0), Ok(500), Err(Stop::RateLimit), Err(Stop::RateLimit)]);
     assert_eq!(rig.get(0, "200").summary.retry_after(), Some(ms(1000)));
     assert_eq!(turns(&rig, 1000, 0, 1), [Ok(0)]);
+}
+
+#[test]
+fn turn_of_a_call_that_left_goes_to_the_next_to_ask_unless_it_has_passed() {
+    let rig = Rig::new("rate_limit.rate = '10/s'");
+    assert_eq!(turns(&rig, 0, 0, 1), [Ok(0)]);
+    let [first, second, _stays, fourth] = [0; 4].map(|now| rig.queue(now));
+    drop((fourth, first, second));
+    assert_eq!(turns(&rig, 200, 0, 3), [0, 200, 300].map(Ok));
+}
+
+#[test]
+fn callers_who_wait_less_than_the_queue_is_long_still_get_the_whole_rate() {
+    let rig = Rig::new("rate_limit.rate = '10/s'");
+    let (mut waiting, mut sent) = (Vec::new(), Vec::new());
+    // Twenty arrive each second, and each leaves after one.
+    for now in (0..20_000).step_by(50) {
+        waiting.push((now + 1000, rig.engine.begin(at(now), Safety::Idempotent)));
+        waiting.retain_mut(|(leaves, call)| match call.next(at(now)) {
+            Step::Wait(_) => now < *leaves,
+            step => {
+                sent.extend(matches!(step, Step::Send(_)).then_some(now));
+                false
+            }
+        });
+    }
+    assert_eq!(sent, (0..20_000).step_by(100).collect::<Vec<_>>());
+}
+
+#[test]
+fn raised_rate_holds_from_the_last_turn_that_was_given() {
+    let rig = Rig::new("rate_limit = { rate = '10/h', burst = 2 }");
+    assert_eq!(turns(&rig, 0, 0, 3), [Ok(0), Ok(0), Err(Stop::RateLimit)]);
+    rig.engine.set_policy(policy("rate_limit = { rate = '1/s', burst = 2 }"));
+    assert_eq!(turns(&rig, 0, 0, 2), [1000, 2000].map(Ok));
+    rig.engine.set_policy(policy("rate_limit = { rate = '10/s', burst = 2 }"));
+    assert_eq!(turns(&rig, 0, 0, 2), [2100, 2200].map(Ok));
 }
 
 #[test]
