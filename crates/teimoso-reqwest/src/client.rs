@@ -127,8 +127,8 @@ impl Transport for Sender<'_> {
         self.request.body()
     }
 
-    fn query(&self) -> &str {
-        self.request.query()
+    fn host_and_query(&self) -> (&str, &str) {
+        self.request.host_and_query()
     }
 
     async fn send(

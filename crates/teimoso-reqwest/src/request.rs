@@ -4,7 +4,7 @@ use std::{fmt, time::Duration};
 
 use http::{HeaderName, HeaderValue, Method};
 use reqwest::{RequestBuilder, Response};
-use teimoso::{Done, Error, internal::http::names};
+use teimoso::{Done, Error, Upstream, internal::http::names};
 
 use crate::{Client, HttpError};
 
@@ -67,9 +67,7 @@ impl Request {
     pub async fn send(self) -> Result<Done<Response>, Error<HttpError>> {
         match self.builder.build() {
             Ok(request) => self.client.execute(request).await,
-            Err(error) => {
-                self.client.hosts().get("invalid").refuse(Err(error.into()), &self.method)
-            }
+            Err(error) => Upstream::new("no host").refuse(Err(error.into()), &self.method),
         }
     }
 }

@@ -25,8 +25,8 @@ impl Outgoing {
         self.0.body().map_or(Some(&[]), reqwest::Body::as_bytes)
     }
 
-    pub(crate) fn query(&self) -> &str {
-        self.0.url().query().unwrap_or_default()
+    pub(crate) fn host_and_query(&self) -> (&str, &str) {
+        (self.0.url().authority(), self.0.url().query().unwrap_or_default())
     }
 
     /// A stream goes with the first attempt, and the engine allows no other.

@@ -37,6 +37,7 @@ fn draft(job: &Job, journal: &Journal) -> Write {
         safety: job.prepared.safety,
         labels: &job.labels(),
         key: job.prepared.key.as_ref().map_or(&[], HeaderValue::as_bytes),
+        host: None,
         query: job.target.query().unwrap_or_default(),
         credentials: &upstream.identities.credentials(&job.headers, policy),
         body: body.as_deref(),

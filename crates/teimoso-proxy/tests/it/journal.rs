@@ -306,3 +306,10 @@ async fn an_inner_gateways_fallback_for_an_unsent_write_says_so_and_leaves_the_k
     assert_eq!(rig.client.post(KEYED).await.summary(), "200 1 not-sent fallback");
     assert_eq!(rig.client.post(KEYED).await.summary(), "201 1");
 }
+
+#[tokio::test]
+async fn an_inner_gateways_fallback_for_a_write_that_was_turned_down_leaves_the_key_free() {
+    let rig = Rig::new(&format!("{STAND_IN},201"), DEDUP).await;
+    assert_eq!(rig.client.post(KEYED).await.summary(), "200 1 fallback");
+    assert_eq!(rig.client.post(KEYED).await.summary(), "201 1");
+}

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use teimoso::{BreakerState, Class, Error, Fallback, Hosts, Outcome, Settings, Upstream};
+use teimoso::{BreakerState, Class, Error, Fallback, Hosts, Keys, Outcome, Settings, Upstream};
 use teimoso_mock::Mock;
 use teimoso_reqwest::{Client, HttpError};
 
@@ -123,4 +123,23 @@ async fn silent_body_ends_with_an_error() {
     let client = client(instant(Settings::new().idle_timeout(Duration::from_millis(20))));
     let answer = client.get(mock.url()).send().await.unwrap().into_inner();
     assert!(answer.text().await.unwrap_err().is_timeout());
+}
+
+#[tokio::test]
+async fn gateways_fixed_answer_is_marked_as_a_fallback() {
+    let mock = Mock::start("200:header=Teimoso-Source=fallback,200").unwrap();
+    let client = client(instant(Settings::new()));
+    assert!(client.post(mock.url()).send().await.unwrap().is_fallback());
+    assert!(!client.post(mock.url()).send().await.unwrap().is_fallback());
+}
+
+#[tokio::test]
+async fn keys_for_every_host_earn_no_resend_to_one_that_is_known_to_ignore_them() {
+    for (host, requests) in [("api.github.com", 1), ("example.com", 2)] {
+        let mock = Mock::start("502,201").unwrap();
+        let hosts = Hosts::from_template(instant(Settings::new().keys(Keys::Generate))).unwrap();
+        let client = Client::build(options(), hosts.get(host)).unwrap();
+        let _either = client.post(mock.url()).send().await;
+        assert_eq!(mock.counts().requests, requests, "{host}");
+    }
 }

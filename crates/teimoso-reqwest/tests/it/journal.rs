@@ -68,7 +68,7 @@ async fn a_write_stays_open_until_it_or_its_replay_is_acknowledged() {
 
 #[tokio::test]
 async fn a_lost_write_is_unknown_to_every_duplicate_until_it_is_resolved() {
-    for fault in ["504", "reset", "cut:chunked"] {
+    for fault in ["504", "reset", "cut"] {
         let rig = Rig::new(&format!("{fault}:commit,201"));
         let (first, waiting) = tokio::join!(rig.pay("5"), rig.pay("5"));
         let ids = [first, waiting, rig.pay("5").await].map(|result| match result {
@@ -112,4 +112,21 @@ async fn the_middlewares_answer_is_acknowledged_through_its_report() {
         assert_eq!(rig.open(), []);
     }
     assert_eq!(rig.mock.requests().len(), 1);
+}
+
+#[tokio::test]
+async fn a_success_whose_body_is_slow_or_cut_is_still_a_success_and_loses_no_byte() {
+    for script in ["dribble:chunked:body=ab:every=1h", "cut:chunked:body=ab"] {
+        let rig = Rig::new(script);
+        let settings = Settings::new().dedup(Duration::from_secs(3600));
+        let upstream = rig.client.hosts().get(&rig.mock.address().to_string());
+        upstream.reconfigure(settings.attempt_timeout(Duration::from_millis(500))).unwrap();
+        let mut answer = rig.pay("5").await.unwrap().into_inner();
+        assert_eq!(answer.chunk().await.unwrap().unwrap(), "a");
+        if script.starts_with("cut") {
+            answer.chunk().await.unwrap_err();
+        }
+        let again = rig.pay("5").await.unwrap_err();
+        assert_eq!(again.report().duplicate(), Some(Duplicate::Applied));
+    }
 }

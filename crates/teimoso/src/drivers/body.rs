@@ -22,6 +22,8 @@ pub struct Body<B> {
     start: Bytes,
     trailers: Option<HeaderMap>,
     rest: Option<Pin<Box<B>>>,
+    /// Where reading ahead met an error, which its reader gets in its turn.
+    cut: Option<BoxError>,
     idle: Option<Duration>,
     silence: Option<Pin<Box<Sleep>>>,
 }
@@ -29,7 +31,7 @@ pub struct Body<B> {
 impl<B: http_body::Body> Body<B> {
     pub(crate) fn unread(body: B) -> Self {
         let rest = (!body.is_end_stream()).then(|| Box::pin(body));
-        Self { start: Bytes::new(), trailers: None, rest, idle: None, silence: None }
+        Self { rest, ..Self::whole(Bytes::new()) }
     }
 
     /// Whether it says that it has at most `limit` bytes.
@@ -39,29 +41,39 @@ impl<B: http_body::Body> Body<B> {
             .is_none_or(|rest| rest.size_hint().upper().is_some_and(|most| most <= limit as u64))
     }
 
-    /// Reads to the end, or until more than `limit` bytes are in.
+    /// Reads to the end, or until more than `limit` bytes are in. Dropped, it loses none of them.
     pub(crate) async fn read(&mut self, limit: usize) -> Result<(), B::Error> {
-        let mut start = BytesMut::new();
-        while let Some(rest) = self.rest.as_mut().filter(|_| start.len() <= limit) {
+        while let Some(rest) = self.rest.as_mut().filter(|_| self.start.len() <= limit) {
             match poll_fn(|cx| rest.as_mut().poll_frame(cx))
                 .await
                 .transpose()?
                 .map(Frame::into_data)
             {
-                Some(Ok(data)) => start.put(data),
+                Some(Ok(data)) => {
+                    let mut start = BytesMut::from(std::mem::take(&mut self.start));
+                    start.put(data);
+                    self.start = start.freeze();
+                }
                 Some(Err(frame)) => self.trailers = frame.into_trailers().ok(),
                 None => self.rest = None,
             }
         }
-        self.start = start.freeze();
         Ok(())
+    }
+
+    /// The same, but an error is left for the body's reader.
+    #[cfg(feature = "journal")]
+    pub(crate) async fn read_ahead(&mut self, limit: usize)
+    where
+        B::Error: Into<BoxError>,
+    {
+        self.cut = self.read(limit).await.err().map(Into::into);
     }
 }
 
 impl<B> Body<B> {
-    #[cfg(feature = "journal")]
     pub(crate) fn whole(start: Bytes) -> Self {
-        Self { start, trailers: None, rest: None, idle: None, silence: None }
+        Self { start, trailers: None, rest: None, cut: None, idle: None, silence: None }
     }
 
     /// The bytes, if all of them have been read.
@@ -83,13 +95,7 @@ impl<B> Body<B> {
     #[cfg(feature = "tower")]
     pub(crate) fn try_clone(&self) -> Option<Self> {
         let (start, trailers) = (self.start.clone(), self.trailers.clone());
-        self.rest.is_none().then_some(Self {
-            start,
-            trailers,
-            rest: None,
-            idle: None,
-            silence: None,
-        })
+        self.rest.is_none().then_some(Self { trailers, ..Self::whole(start) })
     }
 }
 
@@ -104,6 +110,9 @@ impl<B: http_body::Body<Error: Into<BoxError>>> http_body::Body for Body<B> {
         let this = self.get_mut();
         if !this.start.is_empty() {
             return Poll::Ready(Some(Ok(Frame::data(std::mem::take(&mut this.start)))));
+        }
+        if let Some(cut) = this.cut.take() {
+            return Poll::Ready(Some(Err(cut)));
         }
         let Some(rest) = &mut this.rest else {
             return Poll::Ready(this.trailers.take().map(|trailers| Ok(Frame::trailers(trailers))));
@@ -124,6 +133,7 @@ impl<B: http_body::Body<Error: Into<BoxError>>> http_body::Body for Body<B> {
     fn is_end_stream(&self) -> bool {
         self.start.is_empty()
             && self.trailers.is_none()
+            && self.cut.is_none()
             && self.rest.as_ref().is_none_or(|rest| rest.is_end_stream())
     }
 

@@ -18,7 +18,7 @@ use super::{
 use crate::{
     Report, Upstream,
     engine::{Fault, Labels, Safety, Verdict},
-    http::{Prepared, SMALL_ANSWER, judge, needs_body, overrule, prepare, stamp},
+    http::{Prepared, SMALL_ANSWER, is_stand_in, judge, needs_body, overrule, prepare, stamp},
     key::Key,
     policy::Policy,
 };
@@ -39,8 +39,8 @@ pub trait Transport: Send {
     /// The body, if all of it is at hand, so that the request can be sent more than once.
     fn body(&self) -> Option<&[u8]>;
 
-    /// The URL's query, or nothing.
-    fn query(&self) -> &str;
+    /// Those parts of the URL, each empty if it has none.
+    fn host_and_query(&self) -> (&str, &str);
 
     /// Sends the request with these headers.
     fn send(
@@ -79,16 +79,18 @@ pub async fn exchange<T: Transport, V, E>(
     let identity = upstream.0.parts.identities.of(&headers, &policy, &upstream.0.engine);
     let key = if labels.key.is_empty() { Key::None } else { Key::Given(labels.key.into()) };
     let mut intent = prepared.intent(&policy, identity, &labels);
+    let conclude = |kept: Option<Kept<T>>, report: Report| {
+        let fallback = matches!(&kept, Some(Ok(answer)) if is_stand_in(answer.headers()));
+        let result = kept.map(|kept| sort(kept, report.summary.succeeded));
+        upstream.conclude(result, report, &labels).map(|done| crate::Done { fallback, ..done })
+    };
     // The journal's futures are boxed, to keep that of a call without one small.
     let mut recording =
         Recording::of(upstream, &policy, (&prepared, &labels, &headers), &transport);
     if let Some(asking) = recording.take() {
         match Box::pin(asking.claim(&policy, &mut intent.timeout, &key)).await {
             Continue(first) => recording = Some(first),
-            Break((answer, report)) => {
-                let result = answer.map(|answer| sort(Ok(answer), report.summary.succeeded));
-                return upstream.conclude(result, report, &labels);
-            }
+            Break((answer, report)) => return conclude(answer.map(Ok), report),
         }
     }
     let mut run = Run::begin(upstream, intent);
@@ -120,8 +122,7 @@ pub async fn exchange<T: Transport, V, E>(
         if let Some(spans) = &run.spans {
             spans.inject(&mut headers);
         }
-        let request = (headers.clone(), &prepared, recording.as_ref());
-        let attempt = attempt(upstream, &mut transport, request, &policy);
+        let attempt = attempt(upstream, &mut transport, headers.clone(), &prepared, &policy);
         let (result, verdict) = match timers::within(&run, &permit, attempt).await {
             Some((result, verdict)) => (Some(result), verdict),
             None => (None, Verdict::fault(Fault::Timeout, transport.was_handed_over())),
@@ -137,28 +138,27 @@ pub async fn exchange<T: Transport, V, E>(
     }
     if let Some(recording) = recording {
         let answer = kept.as_mut().and_then(|kept| kept.as_mut().ok());
-        report = Box::pin(recording.finish(report, answer)).await;
+        report = Box::pin(recording.finish(report, answer, &policy)).await;
     }
     if let Some(Ok(answer)) = &mut kept {
         answer.extensions_mut().insert(report.clone());
     }
-    upstream.conclude(kept.map(|kept| sort(kept, report.summary.succeeded)), report, &labels)
+    conclude(kept, report)
 }
 
 async fn attempt<T: Transport>(
     upstream: &Upstream,
     transport: &mut T,
-    (headers, request, recording): (HeaderMap, &Prepared, Option<&Recording>),
+    headers: HeaderMap,
+    request: &Prepared,
     policy: &Policy,
 ) -> (Kept<T>, Verdict) {
     let mut answer = match transport.send(headers).await {
         Ok(answer) => answer.map(Body::unread),
         Err(lost) => return (Err(lost.error), Verdict::fault(lost.fault, lost.may_have_arrived)),
     };
-    let ahead = answer.body().fits(SMALL_ANSWER) || needs_body(answer.status(), policy);
-    let for_duplicates = recording.and_then(|recording| recording.read_ahead(answer.headers()));
-    if let Some(limit) = for_duplicates.or(ahead.then_some(SMALL_ANSWER))
-        && let Err(error) = answer.body_mut().read(limit).await
+    if (answer.body().fits(SMALL_ANSWER) || needs_body(answer.status(), policy))
+        && let Err(error) = answer.body_mut().read(SMALL_ANSWER).await
     {
         return (Err(error.into()), Verdict::fault(Fault::Broken, true));
     }

@@ -95,6 +95,7 @@ fn draft(call: &Call<'_>, journal: &Journal) -> Write {
         safety: call.safety,
         labels: &labels,
         key: labels.key.as_bytes(),
+        host: None,
         query: "",
         credentials: &[],
         body: Some(&[call.payload]),

@@ -2,7 +2,7 @@
 
 use std::{ops::ControlFlow, time::Duration};
 
-use http::{HeaderMap, Response};
+use http::Response;
 
 use super::{Run, body::Body};
 use crate::{
@@ -32,15 +32,11 @@ impl Recording {
         match *self {}
     }
 
-    pub fn read_ahead(&self, _: &HeaderMap) -> Option<usize> {
-        match *self {}
-    }
-
     pub fn attempted(&mut self, _: &Verdict) {
         match *self {}
     }
 
-    pub async fn finish<A>(self, _: Report, _: A) -> Report {
+    pub async fn finish<A>(self, _: Report, _: A, _: &Policy) -> Report {
         match self {}
     }
 }

@@ -8,7 +8,12 @@ use std::{
 use http::{HeaderMap, HeaderValue, Response};
 use tokio::time::timeout;
 
-use super::{Run, body::Body, exchange::Transport, timers};
+use super::{
+    Run,
+    body::{Body, BoxError},
+    exchange::Transport,
+    timers,
+};
 use crate::{
     Outcome, Report, Upstream, clock,
     engine::{Labels, Permit, Summary, Verdict},
@@ -31,13 +36,15 @@ impl Recording {
     ) -> Option<Self> {
         let parts = &upstream.0.parts;
         let journal = parts.journal.as_ref().filter(|journal| journal.records(request.safety))?;
+        let (host, query) = transport.host_and_query();
         Some(Self(Box::new(journal.write(&Draft {
             upstream: upstream.name(),
             policy,
             safety: request.safety,
             labels,
             key: request.key.as_ref().map_or(&[], HeaderValue::as_bytes),
-            query: transport.query(),
+            host: Some(host),
+            query,
             credentials: &parts.identities.credentials(headers, policy),
             body: transport.body().as_ref().map(std::slice::from_ref),
         }))))
@@ -79,26 +86,32 @@ impl Recording {
         run.unless_refused(permit, written)
     }
 
-    /// How much of an answer to read at once, if duplicates may want it.
-    pub fn read_ahead(&self, answer: &HeaderMap) -> Option<usize> {
-        (self.0.is_deduplicated() && stored::is_storable(answer)).then_some(LARGEST_ANSWER)
-    }
-
     pub fn attempted(&mut self, verdict: &Verdict) {
         self.0.attempted(verdict);
     }
 
-    /// Records how the call ended, with its answer already stamped.
-    pub async fn finish<B>(self, report: Report, answer: Option<&mut Response<Body<B>>>) -> Report {
+    /// Records how the call ended, with its answer already stamped. If duplicates may want that
+    /// answer, it has an attempt's time to arrive whole; after that it streams on, and is not kept.
+    pub async fn finish<B: http_body::Body<Error: Into<BoxError>>>(
+        self,
+        report: Report,
+        answer: Option<&mut Response<Body<B>>>,
+        policy: &Policy,
+    ) -> Report {
         let mut write = *self.0;
-        let entry = write.entry_left_by(&report.summary);
-        let copy = answer.and_then(|answer| {
+        let (entry, mut copy) = (write.entry_left_by(&report.summary), None);
+        if let Some(answer) = answer {
             if let Some(id) = entry.as_deref().and_then(|id| HeaderValue::from_str(id).ok()) {
                 let _full = answer.headers_mut().try_insert(names::JOURNAL_ID, id);
             }
-            let body = answer.body().as_whole().filter(|_| write.is_deduplicated())?;
-            stored::encode(answer.status(), answer.headers(), body)
-        });
+            if write.is_deduplicated() && stored::is_storable(answer.headers()) {
+                let read = answer.body_mut().read_ahead(LARGEST_ANSWER);
+                let _slow = timeout(policy.timeout.attempt, read).await;
+                let whole = answer.body().as_whole();
+                copy =
+                    whole.and_then(|body| stored::encode(answer.status(), answer.headers(), body));
+            }
+        }
         write.finish(&report.summary, copy);
         let _late = timeout(Write::RECORDING, write.recorded()).await;
         report.holding(write, entry, false)

@@ -36,9 +36,11 @@ use std::{
     pin::Pin,
     sync::Arc,
     task::{Context, Poll},
+    time::Duration,
 };
 
 use http::{HeaderMap, Request, Response, request::Parts};
+use tokio::time::timeout;
 
 pub use super::body::Body;
 use super::{
@@ -146,12 +148,8 @@ where
         let (client, not_sent) = (self.inner.clone(), self.layer.not_sent.clone());
         Box::pin(async move {
             let mut body = Body::unread(body);
-            if body.fits(MAX_REPLAY_BODY)
-                && let Err(error) = body.read(MAX_REPLAY_BODY).await
-            {
-                return upstream
-                    .refuse(Err(ClientError(error.into())), &method)
-                    .map(Done::into_inner);
+            if let Err(error) = keep(&mut body, upstream.0.engine.policy().timeout.total).await {
+                return upstream.refuse(Err(ClientError(error)), &method).map(Done::into_inner);
             }
             let request = (&method, uri.path(), std::mem::take(&mut head.headers));
             let sender = Sender { client, head, body: Some(body), not_sent, handed_over: false };
@@ -160,6 +158,19 @@ where
                 .map(Done::into_inner)
         })
     }
+}
+
+/// Reads a body that is small enough to be sent again.
+async fn keep<B: http_body::Body<Error: Into<BoxError>>>(
+    body: &mut Body<B>,
+    within: Duration,
+) -> Result<(), BoxError> {
+    if !body.fits(MAX_REPLAY_BODY) {
+        return Ok(());
+    }
+    let late =
+        |_| io::Error::new(io::ErrorKind::TimedOut, "the request's body did not come in time");
+    timeout(within, body.read(MAX_REPLAY_BODY)).await.map_err(late)?.map_err(Into::into)
 }
 
 struct Sender<S, B> {
@@ -185,8 +196,9 @@ where
         self.body.as_ref().filter(|body| body.try_clone().is_some()).map(Body::start)
     }
 
-    fn query(&self) -> &str {
-        self.head.uri.query().unwrap_or_default()
+    fn host_and_query(&self) -> (&str, &str) {
+        let uri = &self.head.uri;
+        (uri.authority().map_or("", |host| host.as_str()), uri.query().unwrap_or_default())
     }
 
     async fn send(&mut self, headers: HeaderMap) -> Result<Response<R>, Lost<BoxError>> {

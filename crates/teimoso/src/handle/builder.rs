@@ -108,8 +108,9 @@ impl Builder {
         self
     }
 
-    /// The headers that tell one user's HTTP requests from another's, for cooldowns. With none, all
-    /// requests are one user's. The default is `Cookie` and whatever is named like a credential.
+    /// The headers that tell one user's HTTP requests from another's, for cooldowns and for
+    /// deduplication. With none, all requests are one user's, and any can be given another's stored
+    /// answer. The default is `Cookie` and whatever is named like a credential.
     #[cfg(feature = "http")]
     pub fn identity_headers(mut self, names: impl IntoIterator<Item = http::HeaderName>) -> Self {
         self.parts.identities.headers = Some(names.into_iter().collect());

@@ -31,9 +31,8 @@ struct Inner<E> {
 
 impl Upstream {
     /// A call's result from its report and the last thing that its operation returned.
-    #[doc(hidden)]
     #[inline]
-    pub fn conclude<T, E>(
+    pub(crate) fn conclude<T, E>(
         &self,
         kept: Option<Result<T, E>>,
         report: Report,

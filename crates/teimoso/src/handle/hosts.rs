@@ -9,7 +9,7 @@ use super::{Builder, Upstream};
 use crate::{
     clock,
     engine::{BreakerState, Tally},
-    policy::{Policy, PolicyError, Settings},
+    policy::{Policy, PolicyError, Profile, Settings, values::Keys},
 };
 
 /// The hosts that are remembered, unless [`Hosts::limit`] says otherwise.
@@ -135,7 +135,12 @@ impl Registry {
             "" => host.to_owned(),
             name => format!("{name}/{host}"),
         };
-        let policy = builder.policy(Some(host)).unwrap_or_else(|_| self.plain.clone());
+        let mut policy = builder.policy(Some(host)).unwrap_or_else(|_| self.plain.clone());
+        // Settings that are meant for every host cannot make one honour keys that is known not to.
+        if policy.profile != self.plain.profile && policy.profile.is_some_and(Profile::ignores_keys)
+        {
+            policy.idempotency.keys = Keys::Unsupported;
+        }
         builder.assemble(policy, Some(host))
     }
 }

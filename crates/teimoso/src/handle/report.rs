@@ -107,7 +107,8 @@ impl<T> Done<T> {
         &self.report
     }
 
-    /// Whether the value is a [`Fallback`](crate::Fallback)'s and not the upstream's.
+    /// Whether the value is a [`Fallback`](crate::Fallback)'s, or the fixed answer of a teimoso gateway
+    /// on the way, and not the upstream's.
     pub fn is_fallback(&self) -> bool {
         self.fallback
     }

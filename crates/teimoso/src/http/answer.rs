@@ -141,6 +141,11 @@ fn hint(class: Class, headers: &HeaderMap, policy: &Policy) -> Option<Duration> 
     })
 }
 
+/// Whether the answer is an inner teimoso's fallback.
+pub fn is_stand_in(headers: &HeaderMap) -> bool {
+    text(headers, names::SOURCE) == Some("fallback")
+}
+
 fn effect(
     status: u16,
     class: Class,
@@ -148,7 +153,7 @@ fn effect(
     running: bool,
     policy: &Policy,
 ) -> Effect {
-    let stand_in = text(headers, names::SOURCE) == Some("fallback");
+    let stand_in = is_stand_in(headers);
     match text(headers, names::OUTCOME) {
         Some(inner) if inner == Outcome::Unknown.as_str() => return Effect::Unknown,
         Some(inner) if inner == Outcome::NotSent.as_str() && (status >= 400 || stand_in) => {
@@ -159,7 +164,9 @@ fn effect(
     let replayed =
         || policy.profile.and_then(|profile| flag(headers, profile.replayed?)) == Some(true);
     match status {
-        // An inner teimoso made this status up, so it says nothing of earlier attempts.
+        // An inner teimoso made this status up, having applied nothing. It cannot speak for
+        // earlier attempts.
+        _ if stand_in && class == Class::Success => Effect::Harmless,
         _ if stand_in && class != Class::Failure => Effect::Silent,
         200..300 | 303 => Effect::Settled,
         _ if class != Class::Failure && replayed() => Effect::Settled,

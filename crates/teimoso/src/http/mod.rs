@@ -7,7 +7,7 @@ mod request;
 mod stamp;
 mod wait;
 
-pub use answer::{SMALL_ANSWER, judge, needs_body, overrule};
+pub use answer::{SMALL_ANSWER, is_stand_in, judge, needs_body, overrule};
 pub use request::{Identities, Prepared, prepare};
 pub use stamp::{names, stamp};
 pub use wait::retry_after;

@@ -147,12 +147,21 @@ impl File {
         self.beside(format_args!("-writer{writer}"))
     }
 
-    /// Registers this process as a writer.
+    /// Registers this process as a writer. No other's id has its last byte, which its entries carry.
     pub(super) fn enter(&self) -> Result<Presence, JournalError> {
         let failure = |error| self.failure(error);
+        self.bury_the_dead().map_err(failure)?;
         let entering = self.begin().map_err(failure)?;
-        entering.execute("INSERT INTO writers DEFAULT VALUES", []).map_err(failure)?;
-        let id = entering.last_insert_rowid();
+        let register = |id: Option<i64>| entering.execute("INSERT INTO writers VALUES (?)", [id]);
+        register(None).map_err(failure)?;
+        let first = entering.last_insert_rowid();
+        entering.execute("DELETE FROM writers WHERE id = ?", [first]).map_err(failure)?;
+        let taken: Vec<i64> = (entering.prepare("SELECT id & 255 FROM writers"))
+            .and_then(|mut all| all.query_map([], |row| row.get(0))?.collect())
+            .map_err(failure)?;
+        let free = (first..first.saturating_add(256)).find(|id| !taken.contains(&(id & 0xff)));
+        let id = free.ok_or_else(|| self.error("256 processes are already writing to it"))?;
+        register(Some(id)).map_err(failure)?;
         let lock = private().create(true).open(self.lock_path(id));
         let lock = lock.and_then(|lock| lock.try_lock().map(|()| lock).map_err(io::Error::from));
         let _lock = lock.map_err(|error| self.error(format_args!("cannot lock it: {error}")))?;

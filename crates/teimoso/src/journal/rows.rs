@@ -10,6 +10,7 @@ use super::{
     entry::Id,
     millis, wall_clock,
 };
+use crate::engine::Effect;
 
 /// Long enough to look into last month's incident.
 const KEEP_RESOLVED: Duration = Duration::from_secs(30 * 86_400);
@@ -37,12 +38,22 @@ pub(super) struct Row {
     pub dedup: Option<Duration>,
 }
 
+impl Row {
+    /// About what it takes in memory.
+    pub fn weight(&self) -> usize {
+        let text = [&self.key, &self.reference].into_iter().flatten();
+        1024 + text.chain([&self.method, &self.path]).map(String::len).sum::<usize>()
+    }
+}
+
 /// How far a write has got.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Progress {
     pub attempts: u32,
     pub last_status: Option<u16>,
     pub last_error: Option<String>,
+    /// What the last attempt that ended says of the write.
+    pub effect: Option<Effect>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -119,11 +130,11 @@ pub(super) fn intend(db: &Connection, writer: i64, row: &Row, body: Option<&[u8]
     Ok(())
 }
 
-pub(super) fn update(db: &Connection, update: &Update) -> Result<()> {
+pub(super) fn update(db: &Connection, writer: i64, update: &Update) -> Result<()> {
     match update {
         Update::Retried(id, progress) => advance(db, *id, progress, "unknown", None),
         Update::Ended { row, ending: Ending::NotApplied, .. } => {
-            run(db, "DELETE FROM writes WHERE id = ?", [row.id.0]).map(drop)
+            run(db, "DELETE FROM writes WHERE id = ? AND writer = ?", [row.id.0, writer]).map(drop)
         }
         Update::Ended { row, ending: Ending::Unknown, progress, .. } => {
             advance(db, row.id, progress, "unknown", None)?;
@@ -131,7 +142,8 @@ pub(super) fn update(db: &Connection, update: &Update) -> Result<()> {
         }
         Update::Ended { row, ending: Ending::Applied, progress, answer } => {
             advance(db, row.id, progress, "unacknowledged", answer.as_deref())?;
-            if row.keyed { settle_earlier(db, row) } else { Ok(()) }
+            let settles = row.keyed && progress.effect == Some(Effect::Settled);
+            if settles { settle_earlier(db, row) } else { Ok(()) }
         }
         Update::Acknowledged(id) => acknowledge(db, *id),
         Update::Abandoned(id) => leave_open(db, *id),

@@ -36,7 +36,8 @@ pub struct Draft<'a> {
     pub labels: &'a Labels<'a>,
     /// The key's own bytes, which need not be text. Empty is none.
     pub key: &'a [u8],
-    /// The query and the credentials are only ever hashed.
+    /// Where one upstream may be several hosts. It, the query and the credentials are only hashed.
+    pub host: Option<&'a str>,
     pub query: &'a str,
     pub credentials: &'a [(&'a str, &'a [u8])],
     /// In pieces. None if it is streamed.
@@ -104,7 +105,8 @@ impl Journal {
     /// Nothing is stored yet.
     #[doc(hidden)]
     pub fn write(&self, draft: &Draft<'_>) -> Write {
-        let Draft { upstream, labels, key, query, credentials, body, .. } = *draft;
+        let Draft { upstream, labels, key, host, query, credentials, body, .. } = *draft;
+        let request = [labels.method, labels.path, query].into_iter().chain(host);
         let writer = self.writer.clone();
         let text = |text: &str| text[..text.floor_char_boundary(LONGEST_TEXT)].to_owned();
         let credentials = credentials.iter().flat_map(|(name, value)| [name.as_bytes(), value]);
@@ -119,7 +121,7 @@ impl Journal {
             key_hash,
             fingerprint: Fingerprint {
                 identity: hash(&writer.salt, credentials),
-                request: hash(&writer.salt, [labels.method, labels.path, query].map(str::as_bytes)),
+                request: hash(&writer.salt, request.map(str::as_bytes)),
                 body: body.map(sha256),
             },
             keyed: draft.safety == Safety::Keyed,
@@ -173,6 +175,10 @@ impl Write {
         if !self.is_deduplicated() {
             return Ok(Claimed::First);
         }
+        if !self.writer.has_room() {
+            self.unclaimed = Some(self.stalled());
+            return Ok(Claimed::First);
+        }
         let (reply, ruling) = oneshot::channel();
         self.stage = Stage::Asked;
         self.writer.send(Job::Claim(Claim { row: self.row.clone(), reply }));
@@ -210,6 +216,8 @@ impl Write {
         self.progress.attempts += 1;
         if self.stage == Stage::Resting {
             self.update(Update::Retried(self.row.id, self.progress.clone()));
+        } else if !self.writer.has_room() {
+            return Err(self.stalled());
         } else {
             let (reply, done) = oneshot::channel();
             self.stage = Stage::Asked;
@@ -227,6 +235,7 @@ impl Write {
 
     pub fn attempted(&mut self, verdict: &Verdict) {
         self.stage = Stage::Resting;
+        self.progress.effect = Some(verdict.effect);
         self.touched |= verdict.class == Class::Success
             || matches!(verdict.effect, Effect::Doubt | Effect::Pending | Effect::Unknown);
         if let Cause::Status(status) = verdict.cause {
@@ -249,7 +258,9 @@ impl Write {
         self.progress.attempts = summary.attempts;
         let ending = match summary.outcome {
             Some(Outcome::Unknown) => Ending::Unknown,
-            None if summary.succeeded => Ending::Applied,
+            None if summary.succeeded && self.progress.effect != Some(Effect::Harmless) => {
+                Ending::Applied
+            }
             _ => Ending::NotApplied,
         };
         let answer =

@@ -31,7 +31,7 @@ use crate::{clock, engine::Time};
 
 const UPKEEP_EVERY: Duration = Duration::from_secs(1);
 const EXPIRE_AT_ONCE: usize = 500;
-/// The bytes that may wait for a disk that has stalled, counting each write as 1 KiB and its body.
+/// The bytes that may wait for a disk that has stalled.
 const LARGEST_QUEUE: usize = 128 << 20;
 const MOST_DUPLICATES_WAITING: usize = 10_000;
 
@@ -64,10 +64,18 @@ pub(super) struct Intent {
 impl Job {
     fn weight(&self) -> usize {
         match self {
-            Self::Claim(_) => 1024,
-            Self::Intend(intent) => 1024 + intent.body.as_ref().map_or(0, Vec::len),
+            Self::Claim(claim) => claim.row.weight(),
+            Self::Intend(intent) => intent.row.weight() + intent.body.as_ref().map_or(0, Vec::len),
+            Self::Update(update) => update.weight(),
             _ => 0,
         }
+    }
+}
+
+impl Update {
+    fn weight(&self) -> usize {
+        let Self::Ended { row, answer, .. } = self else { return 0 };
+        row.weight() + answer.as_ref().map_or(0, |answer| answer.len())
     }
 }
 
@@ -124,13 +132,14 @@ impl Writer {
         Id((now.max(tick + 1) << 8) | (self.id & 0xff))
     }
 
-    /// A job that cannot be taken is dropped, which whoever awaits its reply finds out.
+    /// Whether a write may begin. News of those that have begun is always taken.
+    pub fn has_room(&self) -> bool {
+        self.gauges.queued.load(Relaxed) < LARGEST_QUEUE
+    }
+
     pub fn send(&self, job: Job) {
-        let weight = job.weight();
-        if weight == 0 || self.gauges.queued.load(Relaxed) < LARGEST_QUEUE {
-            self.gauges.queued.fetch_add(weight, Relaxed);
-            let _stopped = self.jobs.send(job);
-        }
+        self.gauges.queued.fetch_add(job.weight(), Relaxed);
+        let _stopped = self.jobs.send(job);
     }
 
     pub fn stalled(&self) -> JournalError {
@@ -185,7 +194,9 @@ impl Desk {
             let (mut claims, mut intents) = (Vec::new(), Vec::new());
             let (mut tell, mut flushes) = (Vec::new(), Vec::new());
             for job in first.into_iter().chain(inbox.try_iter().take(4096)) {
-                self.gauges.queued.fetch_sub(job.weight(), Relaxed);
+                if !matches!(job, Job::Update(_)) {
+                    self.gauges.queued.fetch_sub(job.weight(), Relaxed);
+                }
                 match job {
                     Job::Claim(claim) => claims.push(claim),
                     Job::Intend(intent) => intents.push(intent),
@@ -249,8 +260,9 @@ impl Desk {
                 return Ok(());
             }
             let holders = self.commit(false, |db, desk| {
-                desk.updates.iter().try_for_each(|update| rows::update(db, update))?;
-                let reserve = |claim: &Claim| rows::reserve(db, desk.presence.id, &claim.row);
+                let writer = desk.presence.id;
+                desk.updates.iter().try_for_each(|update| rows::update(db, writer, update))?;
+                let reserve = |claim: &Claim| rows::reserve(db, writer, &claim.row);
                 claims.iter().map(reserve).collect::<rusqlite::Result<Vec<_>>>()
             });
             let holders = holders.inspect_err(|error| {
@@ -281,6 +293,7 @@ impl Desk {
     fn release_waiting(&mut self) -> Vec<Claim> {
         let mut again = Vec::new();
         for update in mem::take(&mut self.updates) {
+            self.gauges.queued.fetch_sub(update.weight(), Relaxed);
             let Update::Ended { row, answer, ending, .. } = update else { continue };
             let (of, applied) = (row.id, ending == Ending::Applied);
             for (claim, share) in self.waiting.remove(&row.id).unwrap_or_default() {

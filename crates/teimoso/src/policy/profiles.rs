@@ -163,6 +163,10 @@ static PROFILES: [Profile; 7] = [
 ];
 
 impl Profile {
+    pub fn ignores_keys(&self) -> bool {
+        self.keys == Keys::Unsupported
+    }
+
     pub(super) fn tables(&self) -> Tables {
         let seconds = |value: Option<u64>| value.map(|s| Value(Duration::from_secs(s)));
         let mut settings = Settings::new().keys(self.keys);

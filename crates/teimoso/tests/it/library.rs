@@ -385,3 +385,34 @@ fn backoff_gives_a_wait_for_each_retry_and_the_same_ones_from_the_same_seed() {
     };
     assert!(waits(1).len() == 8 && waits(1) == waits(1) && waits(1) != waits(2));
 }
+
+#[cfg(feature = "tower")]
+#[tokio::test(start_paused = true)]
+async fn request_body_that_stalls_ends_the_call_with_nothing_sent() {
+    use tower::{Layer, ServiceExt};
+
+    struct Stalled;
+
+    impl http_body::Body for Stalled {
+        type Data = bytes::Bytes;
+        type Error = std::io::Error;
+
+        fn poll_frame(
+            self: std::pin::Pin<&mut Self>,
+            _: &mut std::task::Context<'_>,
+        ) -> std::task::Poll<Option<std::io::Result<http_body::Frame<Self::Data>>>> {
+            std::task::Poll::Pending
+        }
+
+        fn size_hint(&self) -> http_body::SizeHint {
+            http_body::SizeHint::with_exact(5)
+        }
+    }
+
+    let client = tower::service_fn(|_| async { std::io::Result::Ok(http::Response::new(Stalled)) });
+    let service = teimoso::tower::Layer::new(Upstream::new("api")).layer(client);
+    let began = tokio::time::Instant::now();
+    let refused = service.oneshot(http::Request::post("/").body(Stalled).unwrap()).await;
+    assert_eq!(refused.unwrap_err().report().outcome(), Some(teimoso::Outcome::NotSent));
+    assert_eq!(began.elapsed().as_secs(), 60);
+}

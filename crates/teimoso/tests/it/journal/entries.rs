@@ -100,6 +100,8 @@ fn a_later_success_with_the_same_honoured_key_and_bytes_resolves_the_entry() {
         other.call(&journal, &[APPLIED]).acknowledge();
     }
     keyed.call(&journal, &[NOT_SENT]);
+    let redirected = Verdict { effect: Effect::Silent, ..APPLIED };
+    keyed.call(&journal, &[redirected]).acknowledge();
     assert_eq!(disk.states(&journal), [Unknown]);
     keyed.call(&journal, &[APPLIED]).acknowledge();
     assert_eq!(disk.states(&journal), [Applied]);
@@ -168,4 +170,17 @@ fn many_threads_and_two_processes_lose_no_entry() {
     });
     drop(journals);
     assert_eq!(disk.states(&disk.open()), [Unknown; 80]);
+}
+
+#[test]
+fn ids_of_two_processes_differ_however_many_have_started_between_them() {
+    let disk = Disk::new();
+    let old = disk.open();
+    disk.sql().execute("UPDATE sqlite_sequence SET seq = seq + 255", []).unwrap();
+    let new = disk.open();
+    POST.call(&old, &[LOST]);
+    POST.call(&new, &[LOST]);
+    new.flush().unwrap();
+    let [a, b] = old.open_entries().unwrap().try_into().unwrap();
+    assert_ne!(a.id()[14..], b.id()[14..], "only these digits tell those of one moment apart");
 }

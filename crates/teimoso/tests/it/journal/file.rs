@@ -115,6 +115,29 @@ fn an_ending_that_could_not_be_written_is_written_once_it_can_be() {
 }
 
 #[test]
+fn writes_that_a_failing_disk_refuses_take_bounded_memory_until_it_recovers() {
+    let disk = Disk::new();
+    let (journal, sql) = (disk.open(), disk.sql());
+    let stuck = POST.in_flight(&journal);
+    for change in ["INSERT", "UPDATE"] {
+        let refuse = "ON writes BEGIN SELECT raise(FAIL, 'full'); END";
+        sql.execute_batch(&format!("CREATE TRIGGER no_{change} BEFORE {change} {refuse}")).unwrap();
+    }
+    drop(stuck);
+    let long: &str = "x".repeat(2048).leak();
+    let wordy = Post { path: long, key: long, reference: long, ..POST };
+    let refusal = |post: Post| wait(post.begin(&journal).sending()).unwrap_err().to_string();
+    let filled = (0..20_000).any(|_| refusal(wordy).contains("not keeping up"));
+    assert!(filled, "128 MiB is fewer than 20,000 of these");
+    let more = allocation_counter::measure(|| drop([wordy, ONCE].map(refusal)));
+    assert_eq!(more.bytes_current, 0);
+
+    sql.execute_batch("DROP TRIGGER no_INSERT; DROP TRIGGER no_UPDATE").unwrap();
+    assert_eq!(disk.states(&journal), [Unknown]);
+    ONCE.in_flight(&journal);
+}
+
+#[test]
 fn a_closed_journal_is_one_file() {
     let disk = Disk::new();
     POST.call(&disk.open(), &[LOST]);

@@ -89,3 +89,12 @@ async fn a_request_that_cannot_be_recorded_is_not_sent() {
     assert_eq!(refused.report().stop(), Some(teimoso::Stop::StoreUnavailable));
     assert_eq!(rig.mock.requests().len(), 0);
 }
+
+#[tokio::test]
+async fn a_key_that_was_used_at_another_host_is_not_answered_from_there() {
+    let first = Rig::new("201");
+    first.post("/hook", "a").await.unwrap();
+    let second = Rig { mock: Mock::start("201").unwrap(), ..first };
+    let refused = second.post("/hook", "a").await.unwrap_err();
+    assert_eq!(refused.report().duplicate(), Some(Duplicate::OtherPayload));
+}
