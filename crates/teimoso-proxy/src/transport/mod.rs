@@ -4,6 +4,7 @@ mod dial;
 mod fault;
 mod listening;
 mod pool;
+mod tether;
 mod tls;
 
 pub(crate) use dial::{Dialer, Protocol, Tunnel};

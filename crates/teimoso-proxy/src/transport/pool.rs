@@ -27,6 +27,7 @@ use super::{
     dial::Socket,
     fault::{certificate, refuses_stream},
     listening::Listening,
+    tether::Tether,
 };
 use crate::{body::Outgoing, headers::MAX_HEAD, wire::Wire};
 
@@ -43,17 +44,25 @@ const MAX_STREAMS: usize = 100;
 #[derive(Debug)]
 pub(crate) struct Pool {
     dialer: Arc<Dialer>,
-    idle: RefCell<Vec<(http1::SendRequest<Outgoing>, Instant)>>,
+    idle: RefCell<Vec<(Single, Instant)>>,
     shared: RefCell<Vec<Rc<Multiplexed>>>,
     /// While a new connection may turn out to serve everyone, only one is made at a time.
     dialing: Mutex<()>,
     expects_http2: Cell<bool>,
 }
 
+/// An HTTP/1.1 connection.
+#[derive(Debug)]
+struct Single {
+    sender: http1::SendRequest<Outgoing>,
+    _task: Tether,
+}
+
 /// An HTTP/2 connection. Each `Rc` beyond the pool's is a stream.
 #[derive(Debug)]
 struct Multiplexed {
     sender: http2::SendRequest<Outgoing>,
+    _task: OnThisThread,
     learnt: Rc<Learnt>,
     used: Cell<Instant>,
     answers: Cell<u64>,
@@ -91,7 +100,7 @@ impl Drop for Awaited<'_> {
 
 #[derive(Debug)]
 enum Sender {
-    Http1(http1::SendRequest<Outgoing>),
+    Http1(Single),
     Http2(Rc<Multiplexed>),
 }
 
@@ -113,12 +122,16 @@ pub(crate) struct Unanswered {
     pub untouched: Option<Outgoing>,
 }
 
-#[derive(Clone, Copy)]
-struct OnThisThread;
+/// Runs an HTTP/2 connection's tasks. The first has the socket, and the streams' end with it.
+#[derive(Clone, Debug, Default)]
+struct OnThisThread(Rc<OnceCell<Tether>>);
 
 impl<F: Future + 'static> hyper::rt::Executor<F> for OnThisThread {
     fn execute(&self, future: F) {
-        spawn_local(future);
+        match self.0.get() {
+            Some(_) => drop(spawn_local(future)),
+            None => drop(self.0.set(Tether::spawn(future))),
+        }
     }
 }
 
@@ -135,9 +148,9 @@ impl Pool {
 
     /// A connection that is already open.
     pub fn reuse(self: &Rc<Self>, now: Instant) -> Option<Lease> {
-        while let Some((sender, expires)) = self.idle.borrow_mut().pop() {
-            if sender.is_ready() && now < expires {
-                return Some(self.lease(Sender::Http1(sender), true));
+        while let Some((single, expires)) = self.idle.borrow_mut().pop() {
+            if single.sender.is_ready() && now < expires {
+                return Some(self.lease(Sender::Http1(single), true));
             }
         }
         let shared = self.shared.borrow();
@@ -195,18 +208,17 @@ impl Pool {
             .allow_obsolete_multiline_headers_in_responses(true)
             .handshake(TokioIo::new(Wire(Listening::new(socket))))
             .await?;
-        spawn_local(connection);
-        Ok(Sender::Http1(sender))
+        Ok(Sender::Http1(Single { sender, _task: Tether::spawn(connection) }))
     }
 
     fn lease(self: &Rc<Self>, sender: Sender, reused: bool) -> Lease {
         Lease { pool: self.clone(), sender, reused, keep: KEEP_IDLE }
     }
 
-    fn keep(&self, sender: http1::SendRequest<Outgoing>, keep: Duration) {
+    fn keep(&self, single: Single, keep: Duration) {
         let mut idle = self.idle.borrow_mut();
         if idle.len() < MAX_IDLE && !keep.is_zero() {
-            idle.push((sender, Instant::now() + keep));
+            idle.push((single, Instant::now() + keep));
         }
     }
 
@@ -216,7 +228,9 @@ impl Pool {
 
     /// Closes the connections that have been idle for too long.
     pub fn sweep(&self, now: Instant) {
-        self.idle.borrow_mut().retain(|(sender, expires)| !sender.is_closed() && now < *expires);
+        self.idle
+            .borrow_mut()
+            .retain(|(single, expires)| !single.sender.is_closed() && now < *expires);
         self.shared.borrow_mut().retain(|connection| {
             !connection.sender.is_closed() && now < connection.used.get() + KEEP_IDLE
         });
@@ -227,7 +241,8 @@ async fn multiplex<S>(socket: S) -> hyper::Result<Multiplexed>
 where
     S: AsyncRead + AsyncWrite + Unpin + 'static,
 {
-    let (sender, connection) = http2::Builder::new(OnThisThread)
+    let _task = OnThisThread::default();
+    let (sender, connection) = http2::Builder::new(_task.clone())
         .initial_stream_window_size(STREAM_WINDOW)
         .initial_connection_window_size(STREAM_WINDOW * MAX_STREAMS as u32)
         .max_send_buf_size(MAX_HEAD)
@@ -250,7 +265,13 @@ where
             let _ = seen.rejected_certificate.set(fault);
         }
     });
-    Ok(Multiplexed { sender, learnt, used: Cell::new(Instant::now()), answers: Cell::new(0) })
+    Ok(Multiplexed {
+        sender,
+        _task,
+        learnt,
+        used: Cell::new(Instant::now()),
+        answers: Cell::new(0),
+    })
 }
 
 impl Lease {
@@ -263,7 +284,7 @@ impl Lease {
         request: Request<Outgoing>,
     ) -> Result<Response<Incoming>, Box<Unanswered>> {
         let result = match &mut self.sender {
-            Sender::Http1(sender) => sender.try_send_request(request).await,
+            Sender::Http1(single) => single.sender.try_send_request(request).await,
             Sender::Http2(connection) => {
                 let awaited = Awaited::new(&self.pool, connection);
                 let result = connection.sender.clone().try_send_request(request).await;
@@ -306,13 +327,13 @@ impl Lease {
 
     /// Gives the connection back, once the answer has been read to its end.
     pub fn release(self) {
-        let Self { pool, sender: Sender::Http1(mut sender), keep, .. } = self else { return };
-        if sender.is_ready() {
-            pool.keep(sender, keep);
-        } else if !sender.is_closed() {
+        let Self { pool, sender: Sender::Http1(mut single), keep, .. } = self else { return };
+        if single.sender.is_ready() {
+            pool.keep(single, keep);
+        } else if !single.sender.is_closed() {
             spawn_local(async move {
-                if let Ok(Ok(())) = timeout(keep, sender.ready()).await {
-                    pool.keep(sender, keep);
+                if let Ok(Ok(())) = timeout(keep, single.sender.ready()).await {
+                    pool.keep(single, keep);
                 }
             });
         }

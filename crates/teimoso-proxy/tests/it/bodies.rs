@@ -195,3 +195,37 @@ async fn an_upstreams_refusal_of_an_upload_is_delivered_though_it_closes() {
         assert_eq!(client.send("POST /", &[], vec![0; 2 << 20]).await.summary(), "413 1");
     }
 }
+
+#[tokio::test]
+async fn an_attempt_that_is_given_up_lets_go_of_an_upload_that_nobody_reads() {
+    let body = "x".repeat(32 << 20);
+    let request = format!("POST / HTTP/1.1\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+    for protocol in ["http1", "http2"] {
+        let (upstream, url) = listen().await;
+        let settings = format!("protocol = '{protocol}'\ntimeout.idle = '300ms'");
+        let (gateway, client) = start(&file(&url, "drain = '1h'", &settings)).await;
+        let deaf = async {
+            let mut socket = accept(&upstream).await;
+            if protocol == "http2" {
+                // The largest windows, so that it is the socket that fills.
+                let settings = [0, 0, 6, 4, 0, 0, 0, 0, 0, 0, 4, 0x7f, 0xff, 0xff, 0xff];
+                let window = [0, 0, 4, 8, 0, 0, 0, 0, 0, 0x7f, 0, 0, 0];
+                socket.write_all(&[&settings[..], &window].concat()).await.unwrap();
+            }
+            socket
+        };
+        // This caller reads only once it has sent everything.
+        let (mut caller, mut deaf) = tokio::join!(client.raw(&request), deaf);
+        assert!(head(&mut caller).await.starts_with("http/1.1 504"), "{protocol}");
+        // Writing is how a peer that reads nothing finds out that the connection has been closed.
+        let ping = [0, 0, 8, 6, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0];
+        soon(async {
+            while deaf.write_all(&ping).await.is_ok() {
+                tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+            }
+        })
+        .await;
+        drop(caller);
+        assert_eq!(soon(gateway.shutdown()).await, 0);
+    }
+}
