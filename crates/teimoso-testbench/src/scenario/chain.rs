@@ -52,6 +52,7 @@ impl<'a> Chain<'a> {
     /// Runs every step, whether or not those before it succeeded.
     pub async fn run(mut self, steps: &'a [Step]) -> Result<(Calls, Ending), String> {
         let (mut all, mut last) = (Calls::default(), Ending::default());
+        let mut outcome = None;
         for (step, number) in steps.iter().zip(1..) {
             if let Some(script) = &step.mock_script {
                 self.mock.set_script(script).map_err(|error| error.to_string())?;
@@ -63,6 +64,9 @@ impl<'a> Chain<'a> {
             let calls;
             (calls, last) = self.step(step, number).await?;
             all.add(calls.clone());
+            if !step.idempotent.0 && !step.method()?.is_idempotent() {
+                outcome = last.outcome;
+            }
             if !step.expect.is_empty() {
                 let seen = start.since(self.mock, self.notebook, calls, last.clone());
                 let comparisons = step.expect.compare(&seen, &format!("step {number}: "));
@@ -78,7 +82,7 @@ impl<'a> Chain<'a> {
                 self.saved.insert(name, value);
             }
         }
-        Ok((all, last))
+        Ok((all, Ending { outcome: last.outcome.or(outcome), ..last }))
     }
 
     /// The step's calls, and how the last of them to end did so.

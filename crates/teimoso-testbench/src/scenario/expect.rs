@@ -22,7 +22,7 @@ pub(super) struct Expect {
     contains: Option<String>,
     stop: Option<Word<Option<Stop>>>,
     outcome: Option<Word<Option<Outcome>>>,
-    attempts: Option<Range<u32>>,
+    pub attempts: Option<Range<u32>>,
     gaps: Option<Vec<Range<Duration>>>,
     total_time: Option<Range<Duration>>,
     resources: Option<Range<u32>>,

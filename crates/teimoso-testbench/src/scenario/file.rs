@@ -182,7 +182,13 @@ fn client(table: ClientTable, document: &Document) -> Result<Client, Error> {
         Upstream::builder("mock").settings(policy.clone()).build().map_err(|cause| {
             let path: Vec<_> =
                 ["client", "policy"].into_iter().chain(cause.key().split('.')).collect();
-            document.error_at(&path, &cause)
+            match cause.key() {
+                "idempotency.dedup" => document.error_at(
+                    &path,
+                    "a scenario's client has no journal, which `dedup` needs; remove it",
+                ),
+                _ => document.error_at(&path, &cause),
+            }
         })?;
         check_steps(&table.steps, document)?;
         return Ok(Client::Steps(Box::new(policy), table.steps));

@@ -113,8 +113,17 @@ async fn play_against(mock: &Mock, scenario: &Scenario, notebook: &Notebook) -> 
         let limit = words::time(scenario.timeout);
         format!("the client was still running after {limit}, the scenario's `timeout`")
     })?;
-    let comparisons = scenario.expect.compare(&start.since(mock, notebook, calls, last), "");
-    notebook.open().comparisons.extend(comparisons);
+    let seen = start.since(mock, notebook, calls, last);
+    notebook.open().comparisons.extend(scenario.expect.compare(&seen, ""));
+    // A command that is misspelt or crashes would meet most limits.
+    if matches!(scenario.client, Client::Command(..))
+        && seen.attempts == 0
+        && scenario.expect.attempts.is_none()
+    {
+        return Err(
+            "the command made no request; if that is meant, expect `attempts = 0`".to_owned()
+        );
+    }
     Ok(())
 }
 

@@ -79,6 +79,12 @@ async fn every_expectation_of_a_command_can_hold_and_can_fail() {
 }
 
 #[tokio::test]
+async fn the_outcome_is_the_last_writes_though_a_read_follows_it() {
+    let scenario = "mock.script = '504:commit,200'\nclient.steps = [{ body = 'a' }, {}]";
+    assert_tells_apart(scenario, &[("outcome", "'unknown'", "'none'")]).await;
+}
+
+#[tokio::test]
 async fn one_key_needs_a_write_and_a_key_on_each() {
     for step in ["{}", "{ body = 'x' }"] {
         let played =
@@ -176,6 +182,7 @@ async fn a_scenario_that_cannot_be_played_to_its_end_fails_and_says_why() {
             "still running after 100 ms",
         ),
         ("mock = {}\nclient.command = ['no-such-program']", "cannot run \"no-such-program\""),
+        ("mock = {}\nclient.command = 'no-such-program {url}'", "made no request"),
         ("mock = {}\nclient.steps = [{ save.id = 'id' }]", "step 1 cannot save `id`"),
     ];
     for (text, cause) in cases {
@@ -209,6 +216,7 @@ fn a_wrong_scenario_is_refused_with_its_line_and_the_cause() {
         ("client.steps = [{ mock_script = 'x' }]", expect, "step 1"),
         ("client.steps = [{ headers.A = \"a\\nb\" }]", expect, "not valid HTTP"),
         (steps, "client.policy.retry.base = '1h'", ":3: retry.base"),
+        (steps, "client.policy.idempotency.dedup = '1h'", ":3: a scenario's client has no journal"),
     ];
     for (second, third, cause) in cases {
         let error = load(&format!("mock.script = 200\n{second}\n{third}")).unwrap_err();
