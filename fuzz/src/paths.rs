@@ -22,6 +22,10 @@ pub fn check(input: &[u8]) {
         assert!(path.split('/').zip(pattern.split('/')).all(|(ours, theirs)| ours == theirs));
         assert!(path::climbs(path) || !path::climbs(rest));
     }
+    if let Some(plain) = path::plain(path).filter(|_| !path.contains('%')) {
+        assert!(plain == "/" || path::plain(&plain).is_none(), "{plain}");
+        assert_eq!(plain.replace(['/', '.'], ""), path.replace(['/', '.'], ""));
+    }
     assert!(path::climbs(&format!("{path}/..")));
     if !path::climbs(path) {
         stays_under_its_base(path);

@@ -19,7 +19,12 @@ pub(crate) fn read_text(file: &Path) -> Result<String, String> {
 /// Reads certificates or a key. They may be indented, as when copied out of YAML, and joined from
 /// files that each began with a byte-order mark or lacked a last line break.
 pub fn read_pem(file: &Path) -> Result<String, String> {
-    let text = read_text(file).map_err(|why| format!("{}: {why}", file.display()))?;
+    let name = file.to_string_lossy();
+    let text = read_text(file).map_err(|why| match name.contains("-----") || name.len() > 200 {
+        // A key itself, as it is or in Base64, must not be shown.
+        true => "there is no such file; give a file's path, and not its contents".to_owned(),
+        false => format!("{name}: {why}"),
+    })?;
     let text = text.replace("-----BEGIN ", "\n-----BEGIN ").replace('\u{feff}', "");
     Ok(text.lines().flat_map(|line| [line.trim(), "\n"]).collect())
 }

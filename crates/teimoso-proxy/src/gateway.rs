@@ -103,6 +103,12 @@ fn bind_own(
         let Some(address) = upstream.listen else { continue };
         let entrance = Entrance::Own(upstream.name.clone(), address);
         let setting = format!("upstreams.{}.listen", upstream.name);
+        let elsewhere =
+            |(other, held): (&Entrance, &Listening)| *other != entrance && held.address == address;
+        if open.iter().any(elsewhere) {
+            let why = format!("{setting} cannot pass to another name in a reload; restart instead");
+            return Err(StartError(why));
+        }
         let bound = (!open.contains_key(&entrance)).then(|| Bound::to(address, &setting));
         wanted.insert(entrance, bound.transpose()?);
     }

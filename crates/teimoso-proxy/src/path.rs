@@ -30,6 +30,16 @@ pub fn matches(pattern: &str, path: &str) -> bool {
     })
 }
 
+/// `path` as many servers would route it, if that differs: decoded, and with no empty or `.` segment.
+pub fn plain(path: &str) -> Option<String> {
+    let segments = || path.split('/').skip(1);
+    let is_filler = |segment: &str| matches!(segment, "" | ".");
+    (path.contains('%') || segments().any(is_filler)).then(|| {
+        let decoded = segments().map(|segment| percent_decode_str(segment).decode_utf8_lossy());
+        format!("/{}", decoded.filter(|segment| !is_filler(segment)).collect::<Vec<_>>().join("/"))
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -60,7 +60,7 @@ impl Request {
 
     /// Names the call in events and logs, such as by an order's id, in at most 256 bytes.
     pub fn reference(self, reference: &str) -> Self {
-        self.header(names::REFERENCE, reference)
+        self.header(names::REFERENCE, reference.as_bytes())
     }
 
     /// Makes the call.

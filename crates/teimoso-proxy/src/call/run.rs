@@ -20,28 +20,40 @@ use tokio::time::sleep_until;
 use super::{Ended, Job, attempt::attempt, journal, spans};
 use crate::{Answer, problem::Problem, state::Place};
 
+/// A call that, if the end of a drain cuts it, still reports how long it ran.
+struct Timed<'a>(Call<'a>);
+
+impl Drop for Timed<'_> {
+    fn drop(&mut self) {
+        if !self.0.is_finished() {
+            self.0.cancel(clock::now());
+        }
+    }
+}
+
 /// Makes the call. Every way out gives an answer and the call's summary.
 pub(crate) async fn run(job: &Job, mut write: Option<&mut Write>) -> Ended {
     let (upstream, policy) = (&job.lane.upstream, &job.route().policy);
     let labels = job.labels();
     let identity = upstream.identities.of(&job.headers, policy, job.engine());
     let mut now = clock::now();
-    let mut call = job.engine().begin(now, job.prepared.intent(policy, identity, &labels));
+    let Timed(call) =
+        &mut Timed(job.engine().begin(now, job.prepared.intent(policy, identity, &labels)));
     let mut kept: Option<Result<Answer, Problem>> = None;
     let mut place = None;
     let mut spans = spans::of(job);
 
     let summary = loop {
         call.set_replayable(job.body.is_kept());
-        halt_if_due(job, &mut call, kept.is_some());
+        halt_if_due(job, call, kept.is_some());
         let permit = match call.next(now) {
             Step::Finish(summary) => break summary,
             Step::Send(permit) => permit,
             Step::Wait(until) => {
                 place = place.filter(|_| !call.is_held());
                 let answer = kept.as_mut().and_then(|kept| kept.as_mut().ok());
-                Box::pin(wait(job, &call, until, answer)).await;
-                halt_if_due(job, &mut call, true);
+                Box::pin(wait(job, call, until, answer)).await;
+                halt_if_due(job, call, true);
                 now = clock::now();
                 continue;
             }
@@ -79,7 +91,7 @@ pub(crate) async fn run(job: &Job, mut write: Option<&mut Write>) -> Ended {
         call.extend(tried.uncounted);
         // A body that is too large to keep is still whole if no connection took it.
         call.set_replayable(job.body.can_send());
-        halt_if_due(job, &mut call, tried.verdict.class != Class::Success);
+        halt_if_due(job, call, tried.verdict.class != Class::Success);
         if call.record(now, permit, tried.verdict) {
             kept = Some(tried.result);
         }

@@ -7,6 +7,8 @@ use std::{
     time::Duration,
 };
 
+use teimoso_input::units;
+
 use super::{Result, Source, UpstreamConfig, file::ServerTable, values::Secret};
 use crate::server::Access;
 
@@ -78,6 +80,17 @@ impl ServerConfig {
                  server.trust_network = true{in_a_file}"
             );
             return Err(source.error(path, why));
+        }
+        for UpstreamConfig { name, url, .. } in upstreams {
+            let target = url.origin.authority().and_then(|at| units::address(at.as_str()).ok());
+            let reaches = |at: &SocketAddr| {
+                let any = |to: SocketAddr| at.ip().is_unspecified() && is_local(to);
+                target.is_some_and(|to| to == *at || (to.port() == at.port() && any(to)))
+            };
+            if listeners.iter().any(|(_, at)| reaches(at)) {
+                let why = "this is the gateway's own address, so it would call itself; write the API's URL";
+                return Err(source.error(&["upstreams", name, "url"], why));
+            }
         }
         if let Some(address) = self.admin {
             if !is_local(address) && self.admin_token.is_none() {

@@ -11,7 +11,10 @@ use super::{
     route,
     values::Url,
 };
-use crate::transport::{Dialer, Protocol, TlsFiles, Tunnel, client_config};
+use crate::{
+    path,
+    transport::{Dialer, Protocol, TlsFiles, Tunnel, client_config},
+};
 
 #[derive(Debug)]
 pub(crate) struct UpstreamConfig {
@@ -37,7 +40,9 @@ impl UpstreamConfig {
     /// The first route that matches. `path` is what follows the prefix.
     pub fn find_route(&self, method: &Method, path: &str) -> Option<usize> {
         let path = if path.is_empty() { "/" } else { path };
-        self.routes.iter().position(|route| route.matches(method, path))
+        let plain = if self.routes.is_empty() { None } else { path::plain(path) };
+        let spellings = || [path].into_iter().chain(plain.as_deref());
+        self.routes.iter().position(|route| spellings().any(|path| route.matches(method, path)))
     }
 
     pub fn route(&self, index: Option<usize>) -> &Route {

@@ -52,6 +52,7 @@ fn a_wrong_file_is_refused_with_its_line_cause_and_remedy() {
         ("[upstreams.a]\nurl = 'https://localhost'\ntls.ca_file = 'none.pem'", 3, "cannot read"),
         ("[upstreams.a]\nurl = 'https://localhost'\ntls.ca_file = 'Cargo.toml'", 3, "give a PEM"),
         ("[upstreams.a]\nurl = 'https://localhost'\ntls.key_file = 'k'", 3, "add cert_file"),
+        ("[upstreams.a]\nurl = 'http://localhost:8787/v1'", 2, "would call itself"),
         ("[upstreams]\nurl = 'http://u:hunter2@localhost'", 2, "as in [upstreams.NAME]"),
         ("[upstream.a]\nurl = 'http://localhost'", 1, "did you mean `upstreams`?"),
     ];
@@ -121,6 +122,15 @@ fn no_secret_is_printed() {
                 upstreams.a.url = 'http://user:hunter2@localhost'";
     let printed = format!("{:?} {}", read(text, &[]).unwrap(), effective(text));
     assert!(!printed.contains("hunter2") && !printed.contains("dXNlcjpodW50ZXIy"), "{printed}");
+}
+
+#[test]
+fn a_key_that_is_given_in_place_of_its_path_is_not_printed() {
+    let text = "[upstreams.a]\nurl = 'https://localhost'\ntls.cert_file = '${PEM}'";
+    for pem in ["-----BEGIN PRIVATE KEY-----\nhunter2\n", &"hunter2".repeat(40)] {
+        let error = read(text, &[("PEM", pem)]).unwrap_err();
+        assert!(error.contains("not its contents") && !error.contains("hunter2"), "{error}");
+    }
 }
 
 #[test]

@@ -313,3 +313,20 @@ async fn an_inner_gateways_fallback_for_a_write_that_was_turned_down_leaves_the_
     assert_eq!(rig.client.post(KEYED).await.summary(), "200 1 fallback");
     assert_eq!(rig.client.post(KEYED).await.summary(), "201 1");
 }
+
+#[tokio::test]
+async fn a_reference_is_kept_whether_it_came_as_utf8_or_as_latin1() {
+    for name in ["joão".as_bytes(), b"jo\xe3o"] {
+        let rig = Rig::new("504", "").await;
+        let request = [b"POST / HTTP/1.1\r\nTeimoso-Reference: ", name, b"\r\n\r\n"].concat();
+        head(&mut rig.client.raw(request).await).await;
+        assert_eq!(rig.entries(&[EntryState::Unknown]).await[0].reference(), Some("joão"));
+    }
+}
+
+#[tokio::test]
+async fn a_route_with_dedup_sends_once_though_its_upstream_generates_keys() {
+    let settings = format!("idempotency.keys = 'generate'\nroutes = [{{ {DEDUP} }}]");
+    let rig = Rig::new("504:commit,201", &settings).await;
+    assert_eq!(rig.client.post(KEYED).await.summary(), "504 1 unsafe_write unknown");
+}

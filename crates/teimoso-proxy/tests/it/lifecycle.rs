@@ -56,6 +56,9 @@ async fn a_reload_opens_and_closes_an_upstreams_own_port() {
     let own = gateway.upstream_address("api").unwrap();
     let mut kept = Client(own).raw("GET / HTTP/1.1\r\n\r\n").await;
     assert!(head(&mut kept).await.starts_with("http/1.1 204"));
+    let renamed = file(mock.url(), "", &format!("listen = '{own}'")).replace(".api]", ".new]");
+    let refusal = gateway.reload(read(&renamed, &[]).unwrap()).unwrap_err().to_string();
+    assert!(refusal.contains("to another name in a reload"), "{refusal}");
     gateway.reload(read(&file(mock.url(), "", ""), &[]).unwrap()).unwrap();
     assert_eq!(gateway.upstream_address("api"), None);
     kept.write_all(b"GET / HTTP/1.1\r\n\r\n").await.unwrap();
@@ -65,7 +68,9 @@ async fn a_reload_opens_and_closes_an_upstreams_own_port() {
 #[tokio::test]
 async fn a_reload_that_cannot_apply_changes_nothing() {
     let (mock, mut gateway, client) = rig("200", "").await;
-    let busy = file(mock.url(), "token = 't'", &format!("listen = '{}'", mock.address()));
+    let (taken, _) = listen().await;
+    let busy =
+        file(mock.url(), "token = 't'", &format!("listen = '{}'", taken.local_addr().unwrap()));
     let threads = file(mock.url(), "token = 't'\nthreads = 77", "");
     for (text, cause) in [(busy, "upstreams.api.listen"), (threads, "restart")] {
         let error = gateway.reload(read(&text, &[]).unwrap()).unwrap_err().to_string();

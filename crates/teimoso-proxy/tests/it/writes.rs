@@ -163,6 +163,20 @@ async fn a_write_is_retried_where_the_caller_a_route_or_a_status_makes_that_safe
 }
 
 #[tokio::test]
+async fn a_route_that_forbids_resends_holds_for_any_spelling_and_any_header() {
+    let settings = "idempotency.keys = 'generate'\n\
+        routes = [{ path = '/refunds', idempotent = false, idempotency.keys = 'unsupported' }]";
+    let (mock, _gateway, client) = rig("504", settings).await;
+    for path in ["/refunds", "//refunds", "/refunds/", "/./refunds", "/%72efunds"] {
+        let reply =
+            client.send(&format!("POST {path}"), &[("teimoso-idempotent", "true")], "").await;
+        assert_eq!(reply.summary(), "504 1 unsafe_write unknown", "{path}");
+        assert_eq!(mock.requests().last().unwrap().path(), path);
+    }
+    assert_eq!(client.send("POST /refunds/1", &[], "").await.summary(), "504 4 attempts unknown");
+}
+
+#[tokio::test]
 async fn a_profile_supplies_keys_and_reads_its_providers_signals() {
     let script = "400:header=Stripe-Should-Retry=true,503:header=Stripe-Should-Retry=false";
     let (mock, _gateway, client) = rig(script, "profile = 'Stripe'").await;

@@ -115,6 +115,13 @@ async fn the_middlewares_answer_is_acknowledged_through_its_report() {
 }
 
 #[tokio::test]
+async fn a_reference_may_be_any_text() {
+    let rig = Rig::new("504");
+    rig.client.post(rig.url()).reference("joão").send().await.unwrap_err();
+    assert_eq!(rig.journal.open_entries().unwrap()[0].reference(), Some("joão"));
+}
+
+#[tokio::test]
 async fn a_success_whose_body_is_slow_or_cut_is_still_a_success_and_loses_no_byte() {
     for script in ["dribble:chunked:body=ab:every=1h", "cut:chunked:body=ab"] {
         let rig = Rig::new(script);

@@ -46,14 +46,17 @@ pub fn prepare(
     let mut idempotent = idempotent;
     if headers.keys().any(is_ours) {
         prepared.timeout = own(headers, &names::TIMEOUT, units::duration)?;
-        idempotent = own(headers, &names::IDEMPOTENT, bool::parse)?.or(idempotent);
-        prepared.reference = headers.remove(names::REFERENCE);
-        if prepared.reference.as_ref().is_some_and(|value| value.len() > LONGEST_REFERENCE) {
+        let said = own(headers, &names::IDEMPOTENT, bool::parse)?;
+        // If either the route or the caller calls it a write, it is one.
+        idempotent = said.into_iter().chain(idempotent).min();
+        let reference = headers.remove(names::REFERENCE);
+        if reference.as_ref().is_some_and(|value| value.len() > LONGEST_REFERENCE) {
             return Err(format!(
                 "the {} header is over {LONGEST_REFERENCE} bytes",
                 names::REFERENCE
             ));
         }
+        prepared.reference = reference.map(as_utf8);
         let ours: Vec<_> = headers.keys().filter(|name| is_ours(name)).cloned().collect();
         ours.into_iter().for_each(|name| _ = headers.remove(name));
     }
@@ -75,6 +78,15 @@ pub fn prepare(
     }
     prepared.safety = Safety::of_write(prepared.key.is_some(), policy);
     Ok(prepared)
+}
+
+/// Node and Python send a header's text as Latin-1.
+fn as_utf8(value: HeaderValue) -> HeaderValue {
+    if str::from_utf8(value.as_bytes()).is_ok() {
+        return value;
+    }
+    let text: String = value.as_bytes().iter().copied().map(char::from).collect();
+    HeaderValue::from_bytes(text.as_bytes()).unwrap_or(value)
 }
 
 fn is_ours(name: &HeaderName) -> bool {

@@ -118,6 +118,12 @@ pub(super) fn reserve(db: &Connection, writer: i64, row: &Row) -> Result<Option<
         }
         None => {}
     }
+    // An entry from before dedup was turned on has the first claim.
+    let adopt = "UPDATE writes SET dedup = ? WHERE id = (SELECT id FROM writes \
+        WHERE closed IS NULL AND writer IS NULL AND upstream = ? AND key_hash = ? LIMIT 1)";
+    if run(db, adopt, params![row.dedup.map(millis), row.upstream, row.key_hash])? > 0 {
+        return reserve(db, writer, row);
+    }
     insert(db, writer, row, "reserved", None).map(|()| None)
 }
 

@@ -63,8 +63,8 @@ impl Policy {
             .under(own);
 
         // Dedup is for upstreams that ignore keys, so a key alone must not earn a resend.
-        if all.idempotency.dedup.as_ref().is_some_and(|dedup| dedup.0.0.is_some()) {
-            all.idempotency.keys = user.idempotency.keys.clone().or(Some(Value(Keys::Unsupported)));
+        if all.deduplicates() && user.idempotency.keys.is_none() {
+            all.idempotency.keys = Some(Value(Keys::Unsupported));
         }
         let total_chosen = user.timeout.total.is_some() && user.timeout.total == all.timeout.total;
         let max_open_chosen = all.breaker.max_open_for.is_some();

@@ -30,11 +30,19 @@ macro_rules! tables {
         }
 
         impl Tables {
+            pub(super) fn deduplicates(&self) -> bool {
+                self.idempotency.dedup.as_ref().is_some_and(|dedup| dedup.0.0.is_some())
+            }
+
             /// These settings, with those that `top` sets in their place.
             #[must_use]
             pub fn under(mut self, top: &Self) -> Self {
                 self.preset = top.preset.clone().or(self.preset);
                 self.profile = top.profile.clone().or(self.profile);
+                // To turn dedup on is to say that keys are ignored, whatever was said before.
+                if top.deduplicates() {
+                    self.idempotency.keys = None;
+                }
                 $($(self.$table.$field = top.$table.$field.clone().or(self.$table.$field);)*)*
                 self
             }

@@ -15,6 +15,9 @@ use crate::{
     policy::values::WhenOpen,
 };
 
+/// A store that had less time than this is not to blame for needing more.
+const HEALTHY_SYNC: Duration = Duration::from_millis(50);
+
 impl Call<'_> {
     /// [`next`](Self::next)'s short cut for a first attempt that nothing can hold up.
     #[inline(always)]
@@ -211,9 +214,10 @@ impl Call<'_> {
     /// Takes back a permit of which nothing was sent, and refuses the call.
     pub fn withdraw(&mut self, now: Time, _permit: Permit, stop: Stop) {
         self.now = self.now.max(now);
-        if let Phase::InFlight { ticket, sent, .. } = self.phase {
+        if let Phase::InFlight { ticket, sent, deadline, .. } = self.phase {
+            let hurried = self.now >= deadline && self.now - sent < HEALTHY_SYNC;
             self.attempts -= 1;
-            self.phase = Phase::Over(Some(stop));
+            self.phase = Phase::Over(Some(if hurried { Stop::Deadline } else { stop }));
             self.engine.breaker.landed();
             self.tell_breaker(ticket, Health::Neutral, (self.attempts == 0).then_some(sent));
         }

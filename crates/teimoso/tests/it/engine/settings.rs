@@ -21,6 +21,27 @@ fn later_layers_win() {
 }
 
 #[test]
+fn dedup_takes_no_keys_from_an_earlier_layer() {
+    let (dedup, caller) = ("idempotency.dedup = '1h'\n", "idempotency.keys = 'caller'\n");
+    let both = &format!("{dedup}{caller}");
+    for (defaults, own, host, keys) in [
+        (caller, dedup, "example.com", Keys::Unsupported),
+        (caller, dedup, "api.github.com", Keys::Unsupported),
+        (both, "", "api.github.com", Keys::Unsupported),
+        (dedup, "", "api.stripe.com", Keys::Unsupported),
+        (dedup, caller, "example.com", Keys::Caller),
+        ("", both, "example.com", Keys::Caller),
+        (dedup, "idempotency.dedup = 'off'", "api.stripe.com", Keys::Generate),
+    ] {
+        assert_eq!(
+            layered(defaults, own, host).idempotency.keys,
+            keys,
+            "{defaults}, {own}, {host}"
+        );
+    }
+}
+
+#[test]
 fn no_preset_turns_on_generated_keys() {
     for preset in ["patient", "classic"] {
         assert_eq!(policy(&format!("preset = '{preset}'")).idempotency.keys, Keys::Caller);

@@ -175,6 +175,21 @@ fn withdrawn_attempt_is_a_refusal_that_sent_nothing() {
 }
 
 #[test]
+fn store_is_not_blamed_for_outlasting_a_callers_short_deadline() {
+    let rig = Rig::new("");
+    for (timeout, now, stop) in [
+        (Some(ms(2)), 2, Stop::Deadline),
+        (Some(ms(2)), 1, Stop::StoreUnavailable),
+        (Some(ms(50)), 50, Stop::StoreUnavailable),
+    ] {
+        let mut call = rig.engine.begin(at(0), Intent { timeout, ..Write.into() });
+        let Step::Send(permit) = call.next(at(0)) else { panic!("refused") };
+        call.withdraw(at(now), permit, Stop::StoreUnavailable);
+        assert_eq!(stopped(call.next(at(now))).0, Some(stop));
+    }
+}
+
+#[test]
 fn halted_call_records_its_attempt_and_spends_no_budget() {
     let rig = Rig::new("");
     let Flight(_, mut call, permit) = rig.send(0).unwrap();

@@ -119,6 +119,21 @@ fn an_unknown_key_is_freed_only_by_resolving_it_as_not_applied() {
 }
 
 #[test]
+fn entries_from_before_dedup_was_turned_on_hold_their_key() {
+    let disk = Disk::new();
+    let journal = disk.open();
+    POST.call(&journal, &[LOST]);
+    POST.call(&journal, &[LOST]);
+    for resolution in [Resolution::NotApplied, Resolution::Applied] {
+        let Err(Denied(Duplicate::Unknown, Some(id))) = ONCE.claim(&journal) else {
+            panic!("free")
+        };
+        journal.resolve(&id, resolution).unwrap();
+    }
+    assert_eq!(ONCE.claim(&journal), denied(Duplicate::Applied));
+}
+
+#[test]
 fn a_key_that_was_not_sent_or_was_rejected_is_free_even_for_another_payload() {
     let disk = Disk::new();
     let journal = disk.open();

@@ -140,7 +140,7 @@ fn resolved_entries_expire_and_open_ones_never_do() {
     let journal = disk.open();
     POST.call(&journal, &[LOST]);
     journal.resolve(only_open(&journal).id(), Resolution::Applied).unwrap();
-    POST.call(&journal, &[LOST]);
+    Post { key: "k2", ..POST }.call(&journal, &[LOST]);
     drop(ONCE.call(&journal, &[APPLIED]));
     let let_pass = |days: i64| {
         journal.flush().unwrap();

@@ -134,7 +134,7 @@ fn writes_that_a_failing_disk_refuses_take_bounded_memory_until_it_recovers() {
 
     sql.execute_batch("DROP TRIGGER no_INSERT; DROP TRIGGER no_UPDATE").unwrap();
     assert_eq!(disk.states(&journal), [Unknown]);
-    ONCE.in_flight(&journal);
+    Post { key: "k2", ..ONCE }.in_flight(&journal);
 }
 
 #[test]

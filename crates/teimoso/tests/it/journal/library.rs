@@ -133,7 +133,7 @@ fn a_disk_that_stalls_refuses_the_write_within_its_time_and_leaves_no_entry() {
         let (disk, journal, bank) = bank(Settings::new());
         let lock = disk.sql();
         lock.execute_batch("BEGIN IMMEDIATE").unwrap();
-        let refused = run(bank.write().timeout(Duration::from_millis(50)), &never).unwrap_err();
+        let refused = run(bank.write().timeout(Duration::from_millis(500)), &never).unwrap_err();
         assert_eq!(refused.report().stop(), Some(Stop::StoreUnavailable));
         drop(lock);
         assert_eq!(disk.states(&journal), []);
