@@ -187,7 +187,9 @@ fn a_second_signal_cuts_a_write_and_its_unknown_outcome_is_logged() {
     assert!(mock.wait_until(PATIENCE, |counts| counts.requests == 1));
     gateway.process.signal("INT");
     gateway.event("draining");
+    std::thread::sleep(std::time::Duration::from_millis(10));
     let log = gateway.stop();
     assert_eq!(named(&log, "outcome_unknown")[0]["reference"], "order-42");
+    assert!(named(&log, "outcome_unknown")[0]["elapsed_ms"].as_f64().unwrap() >= 10.0);
     assert_eq!(called(call), "000");
 }
