@@ -30,12 +30,14 @@ pub fn matches(pattern: &str, path: &str) -> bool {
     })
 }
 
-/// `path` as many servers would route it, if that differs: decoded, and with no empty or `.` segment.
+/// `path` as many servers would route it, if that differs: with no empty or `.` segment, and
+/// decoded, but for a slash within a segment.
 pub fn plain(path: &str) -> Option<String> {
     let segments = || path.split('/').skip(1);
     let is_filler = |segment: &str| matches!(segment, "" | ".");
     (path.contains('%') || segments().any(is_filler)).then(|| {
-        let decoded = segments().map(|segment| percent_decode_str(segment).decode_utf8_lossy());
+        let decoded = segments()
+            .map(|segment| percent_decode_str(segment).decode_utf8_lossy().replace('/', "%2F"));
         format!("/{}", decoded.filter(|segment| !is_filler(segment)).collect::<Vec<_>>().join("/"))
     })
 }
@@ -52,6 +54,12 @@ mod tests {
         for path in ["/", "/...", "/a..b", "/..a", "/./a", "/a%2Fb", "/%", "/%2", "/v1..v2/"] {
             assert!(!climbs(path), "{path}");
         }
+    }
+
+    #[test]
+    fn a_plain_path_has_the_same_segments() {
+        assert_eq!(plain("//%61/./b%2fc/").as_deref(), Some("/a/b%2Fc"));
+        assert_eq!(plain("/a/b.c"), None);
     }
 
     #[test]
