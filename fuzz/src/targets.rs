@@ -4,14 +4,16 @@
 #![cfg_attr(fuzzing, no_main)]
 
 mod answers;
+mod http1;
 mod paths;
 mod scripts;
 mod units;
 
 type Check = fn(&[u8]);
 
-const TARGETS: [(&str, Check); 4] = [
+const TARGETS: [(&str, Check); 5] = [
     ("answers", answers::check),
+    ("http1", http1::check),
     ("paths", paths::check),
     ("scripts", scripts::check),
     ("units", units::check),
@@ -20,7 +22,7 @@ const TARGETS: [(&str, Check); 4] = [
 fn chosen() -> Check {
     let name = std::env::var("FUZZ_TARGET").unwrap_or_default();
     let target = TARGETS.iter().find(|target| target.0 == name);
-    target.expect("set FUZZ_TARGET to answers, paths, scripts or units").1
+    target.expect("set FUZZ_TARGET to answers, http1, paths, scripts or units").1
 }
 
 #[cfg(fuzzing)]

@@ -30,7 +30,10 @@ pub(crate) fn is_hop_by_hop(name: &HeaderName) -> bool {
         || name == UPGRADE
 }
 
-fn items<'a>(values: impl IntoIterator<Item = &'a HeaderValue>) -> impl Iterator<Item = &'a [u8]> {
+/// The items of headers that are lists.
+pub(crate) fn items<'a>(
+    values: impl IntoIterator<Item = &'a HeaderValue>,
+) -> impl Iterator<Item = &'a [u8]> {
     let lists = values.into_iter().map(HeaderValue::as_bytes);
     lists.flat_map(|list| list.split(|&byte| byte == b',')).map(<[u8]>::trim_ascii)
 }

@@ -19,7 +19,6 @@ mod problem;
 mod server;
 mod state;
 mod transport;
-mod wire;
 
 pub use call::make_spans;
 pub use config::{Config, ConfigError, Effective, Flags, journal_of};

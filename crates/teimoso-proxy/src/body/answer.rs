@@ -11,11 +11,10 @@ use std::{
 
 use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
-use hyper::body::Incoming;
 use teimoso::internal::http::SMALL_ANSWER;
 use tokio::time::{Instant, Sleep};
 
-use crate::transport::Lease;
+use crate::transport::{Fault, Lease};
 
 pub(crate) enum AnswerBody {
     Whole(Bytes),
@@ -27,7 +26,7 @@ type OnCut = Box<dyn FnOnce(&io::Error)>;
 pub(crate) struct Stream {
     /// Read from the upstream and not yet handed on.
     ahead: Vec<u8>,
-    rest: Incoming,
+    /// None once the upstream has given all of it.
     lease: Option<Lease>,
     idle: Duration,
     silence: Option<Pin<Box<Sleep>>>,
@@ -50,12 +49,11 @@ impl Default for AnswerBody {
 
 impl AnswerBody {
     /// Reads a small body whole; leaves any other to stream, silent for at most `idle` at a time.
-    pub async fn receive(mut rest: Incoming, lease: Lease, idle: Duration) -> hyper::Result<Self> {
-        let small = rest.size_hint().exact().filter(|&length| length <= SMALL_ANSWER as u64);
+    pub async fn receive(mut lease: Lease, idle: Duration) -> Result<Self, Fault> {
+        let small = lease.remaining().filter(|&length| length <= SMALL_ANSWER as u64);
         let Some(length) = small else {
             return Ok(Self::Stream(Box::new(Stream {
                 ahead: Vec::new(),
-                rest,
                 lease: Some(lease),
                 idle,
                 silence: None,
@@ -66,13 +64,10 @@ impl AnswerBody {
         };
         let mut parts = Vec::new();
         let whole = loop {
-            if rest.is_end_stream() {
+            if lease.remaining() == Some(0) {
                 break parts.into();
             }
-            let Some(frame) = poll_fn(|cx| Pin::new(&mut rest).poll_frame(cx)).await else {
-                break parts.into();
-            };
-            let data = frame?.into_data().unwrap_or_default();
+            let Some(data) = poll_fn(|cx| lease.poll_data(cx)).await? else { break parts.into() };
             if data.len() as u64 == length {
                 break data;
             }
@@ -127,7 +122,8 @@ impl AnswerBody {
 
 impl Stream {
     fn poll_upstream(&mut self, cx: &mut Context<'_>) -> Poll<Option<io::Result<Bytes>>> {
-        let Poll::Ready(frame) = Pin::new(&mut self.rest).poll_frame(cx) else {
+        let Some(lease) = &mut self.lease else { return Poll::Ready(None) };
+        let Poll::Ready(data) = lease.poll_data(cx) else {
             let silence =
                 self.silence.get_or_insert_with(|| Box::pin(tokio::time::sleep(self.idle)));
             if !mem::replace(&mut self.silent, true) {
@@ -137,12 +133,11 @@ impl Stream {
             return Poll::Ready(Some(Err(io::ErrorKind::TimedOut.into())));
         };
         self.silent = false;
-        let ended = frame.as_ref().is_none_or(|frame| frame.is_ok() && self.rest.is_end_stream());
+        let ended = data.as_ref().is_ok_and(|data| data.is_none() || lease.remaining() == Some(0));
         if let Some(lease) = self.lease.take_if(|_| ended) {
             lease.release();
         }
-        let data = |frame: Frame<Bytes>| frame.into_data().unwrap_or_default();
-        Poll::Ready(frame.map(|frame| frame.map(data).map_err(io::Error::other)))
+        Poll::Ready(data.map_err(|fault| io::Error::other(fault.detail)).transpose())
     }
 
     fn poll_data(&mut self, cx: &mut Context<'_>) -> Poll<Option<io::Result<Bytes>>> {
@@ -196,7 +191,7 @@ impl Body for AnswerBody {
             Self::Stream(stream) => {
                 let ahead = stream.ahead.len() as u64;
                 let mut hint = SizeHint::new();
-                match stream.rest.size_hint().exact() {
+                match stream.lease.as_ref().map_or(Some(0), Lease::remaining) {
                     Some(rest) => hint.set_exact(rest.saturating_add(ahead)),
                     None => hint.set_lower(ahead),
                 }

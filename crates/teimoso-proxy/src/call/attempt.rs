@@ -2,12 +2,7 @@
 
 use std::{cell::Cell, future::poll_fn, pin::pin, rc::Rc, task::Poll, time::Duration};
 
-use http::{
-    HeaderValue, Request, Response, StatusCode, Uri, Version,
-    header::{HOST, TRANSFER_ENCODING},
-};
-use http_body::Body;
-use hyper::body::Incoming;
+use http::{Response, StatusCode, Version};
 use teimoso::internal::{
     clock,
     engine::{Permit, Safety, Verdict},
@@ -19,10 +14,10 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 use super::Job;
 use crate::{
     Answer,
-    body::{AnswerBody, Outgoing, Upload},
+    body::{AnswerBody, Upload},
     headers,
     problem::Problem,
-    transport::{Cause, Fault, Lease},
+    transport::{Cause, Fault, Head, Lease},
 };
 
 #[derive(Debug)]
@@ -143,68 +138,54 @@ fn blame(failure: Failure, progress: &Progress<'_>) -> (Problem, Verdict) {
 
 async fn exchange(job: &Job, progress: &Progress<'_>) -> Result<Answer, Fault> {
     let (pool, timeout) = (&job.lane.pool, &job.route().policy.timeout);
+    let traced = progress.spans.map(|spans| {
+        let mut headers = Box::new(job.headers.clone());
+        spans.inject(&mut headers);
+        headers
+    });
+    let head = Head {
+        method: &job.method,
+        origin: &job.lane.upstream.config.url.origin,
+        target: &job.target,
+        headers: traced.as_deref().unwrap_or(&job.headers),
+    };
     let mut open = pool.reuse(Instant::now());
     let mut first = true;
-    let (response, mut lease) = loop {
-        let mut lease = match open.take() {
-            Some(lease) => lease,
+    let (mut answer, mut lease) = loop {
+        let (mut lease, reused) = match open.take() {
+            Some(lease) => (lease, true),
             None => Box::pin(pool.connect(timeout.connect)).await?,
         };
-        let request = request(job, progress, lease.is_http2())?;
+        let body = job.body.take(progress.upload.clone()).ok_or_else(Fault::unfit)?;
         progress.handed_over.set(true);
-        match lease.send(request).await {
-            Ok(response) => break (response, lease),
+        match lease.send(&head, body).await {
+            Ok(answer) => break (answer, lease),
             Err(failed) => {
                 progress.handed_over.set(!failed.fault.not_sent);
                 failed.untouched.into_iter().for_each(|body| job.body.put_back(body));
-                if !(failed.stale && std::mem::take(&mut first) && job.body.can_send()) {
+                let stale = failed.closing && reused;
+                if !(stale && std::mem::take(&mut first) && job.body.can_send()) {
                     return Err(failed.fault);
                 }
             }
         }
     };
-    let (head, incoming) = forwarded(response, &mut lease)?;
-    let body = AnswerBody::receive(incoming, lease, timeout.idle).await;
-    Ok(Answer::from_parts(head, body.map_err(|error| Fault::reading(&error))?))
+    forward(&mut answer, &mut lease)?;
+    let body = AnswerBody::receive(lease, timeout.idle).await?;
+    Ok(answer.map(|()| body))
 }
 
-fn request(job: &Job, progress: &Progress<'_>, http2: bool) -> Result<Request<Outgoing>, Fault> {
-    let unfit = || Fault::not_sent(Cause::Malformed, "the request cannot be sent");
-    let body = job.body.take(progress.upload.clone()).ok_or_else(unfit)?;
-    let mut headers = job.headers.clone();
-    progress.spans.inspect(|spans| spans.inject(&mut headers));
-    let mut target = job.target.clone();
-    if http2 {
-        headers.remove(HOST);
-        let mut parts = job.lane.upstream.config.url.origin.clone().into_parts();
-        parts.path_and_query = target.into_parts().path_and_query;
-        target = Uri::from_parts(parts).map_err(|_| unfit())?;
-    } else if body.size_hint().exact().is_none() {
-        // Left to itself, hyper would drop such a body from a GET.
-        headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+/// Makes the answer's head what the caller will get. What it says of its connection goes to `lease`.
+fn forward(answer: &mut Response<()>, lease: &mut Lease) -> Result<(), Fault> {
+    let hop = headers::forward(answer.headers_mut());
+    if hop.foreign_coding || answer.status().is_informational() {
+        return Err(Fault::malformed("it uses a protocol or a coding that we did not ask for"));
     }
-    let mut request = Request::new(body);
-    (*request.method_mut(), *request.uri_mut()) = (job.method.clone(), target);
-    *request.headers_mut() = headers;
-    Ok(request)
-}
-
-/// The answer's head as the caller will get it. What it says of its connection goes to `lease`.
-fn forwarded(
-    response: Response<Incoming>,
-    lease: &mut Lease,
-) -> Result<(http::response::Parts, Incoming), Fault> {
-    let (mut head, incoming) = response.into_parts();
-    let hop = headers::forward(&mut head.headers);
-    if hop.foreign_coding || head.status.is_informational() {
-        let why = "the answer uses a protocol or a transfer coding that we did not ask for";
-        return Err(Fault::maybe_sent(Cause::Malformed, why));
-    }
-    if head.status == StatusCode::MISDIRECTED_REQUEST {
+    if answer.status() == StatusCode::MISDIRECTED_REQUEST {
         lease.retire();
     } else if let Some(idle) = hop.keep_alive {
         lease.closes_after(idle);
     }
-    head.version = Version::HTTP_11;
-    Ok((head, incoming))
+    *answer.version_mut() = Version::HTTP_11;
+    Ok(())
 }

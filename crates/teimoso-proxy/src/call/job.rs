@@ -50,7 +50,7 @@ impl Job {
         let chunked = incoming.size_hint().exact().is_none();
         job.body = RequestBody::read(incoming, &job.lane.upstream.replay, idle).await?;
         if chunked && matches!(&job.body, RequestBody::Kept(blocks) if blocks.is_empty()) {
-            // hyper would send it with no length at all, to which some servers answer 411.
+            // It would go with no length at all, to which some servers answer 411.
             job.headers.insert(CONTENT_LENGTH, 0.into());
         }
         Ok(job)

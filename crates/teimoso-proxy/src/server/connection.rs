@@ -24,7 +24,7 @@ use tokio::{
 };
 
 use super::{Entrance, Worker, receipts::Receipts};
-use crate::{Answer, body::AnswerBody, call, headers::MAX_HEAD, wire::Wire};
+use crate::{Answer, body::AnswerBody, call, headers::MAX_HEAD};
 
 /// From a connection's start, or a request's first byte, to the end of the head.
 const HEAD_TIME: Duration = Duration::from_secs(10);
@@ -34,6 +34,9 @@ const KEEP_IDLE: Duration = Duration::from_secs(15 * 60);
 const SPARE_AFTER: Duration = Duration::from_secs(1);
 /// At shutdown, how long a request that has begun to arrive has to finish doing so.
 const LAST_ORDERS: Duration = Duration::from_secs(1);
+/// hyper doubles its buffer whenever a read fills it, and a long body has several buffers in flight.
+/// Reads that stay below 32 KiB keep them at that size.
+const LONGEST_READ: u64 = 31 << 10;
 const LINGER: Duration = Duration::from_secs(5);
 const LINGER_SILENCE: Duration = Duration::from_millis(250);
 
@@ -117,7 +120,7 @@ async fn converse(caller: &Rc<Caller>, socket: &mut TcpStream) -> Option<hyper::
         let call = Box::write(Box::new_uninit(), call::serve(caller.clone(), request));
         Serving { call: Some(Box::into_pin(call)), caller }
     });
-    let io = TokioIo::new(Watched { socket: Wire(socket), caller });
+    let io = TokioIo::new(Watched { socket, caller });
     let mut connection = pin!(
         http1::Builder::new()
             .max_buf_size(MAX_HEAD)
@@ -250,7 +253,7 @@ impl Body for Reply {
 
 /// The socket, telling the connection's timer what moves.
 struct Watched<'a> {
-    socket: Wire<&'a mut TcpStream>,
+    socket: &'a mut TcpStream,
     caller: &'a Caller,
 }
 
@@ -260,7 +263,7 @@ impl AsyncRead for Watched<'_> {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let polled = Pin::new(&mut self.socket).poll_read(cx, buffer);
+        let polled = Pin::new(&mut (&mut self.socket).take(LONGEST_READ)).poll_read(cx, buffer);
         if polled.is_ready() && matches!(self.caller.phase.get(), Phase::Idle | Phase::Spare) {
             self.caller.enter(Phase::Head);
         }

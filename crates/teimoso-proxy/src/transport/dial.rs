@@ -47,6 +47,7 @@ impl Protocol {
     }
 }
 
+#[derive(Debug)]
 pub(super) enum Socket {
     Plain(TcpStream),
     Tls(Box<TlsStream<TcpStream>>),

@@ -57,34 +57,36 @@ impl Fault {
         })
     }
 
-    /// A fault after the request was given to a connection, which did not hand it back.
-    pub(super) fn sending(error: &hyper::Error, http2: bool) -> Self {
-        let unprocessed = match http2 {
-            true => goes_away(error) || refuses_stream(error),
-            false => error.is_canceled(),
-        };
+    pub fn unfit() -> Self {
+        Self::not_sent(Cause::Malformed, "the request cannot be sent")
+    }
+
+    pub fn malformed(why: &str) -> Self {
+        Self::maybe_sent(Cause::Malformed, format!("the answer is malformed: {why}"))
+    }
+
+    /// A fault before the answer's head, on a connection that has been given the request.
+    pub(super) fn unanswered(error: &(dyn Error + 'static)) -> Self {
         // In TLS 1.3 the verdict on our certificate comes after our side of the handshake.
-        certificate(error).unwrap_or_else(|| Self { not_sent: unprocessed, ..Self::reading(error) })
+        certificate(error).unwrap_or_else(|| Self {
+            not_sent: goes_away(error) || refuses_stream(error),
+            ..Self::cut(error)
+        })
     }
 
     /// A fault once the answer has begun.
-    pub fn reading(error: &hyper::Error) -> Self {
-        match error.is_parse() {
-            true => Self::maybe_sent(Cause::Malformed, format!("the answer is malformed: {error}")),
-            false => Self::maybe_sent(
-                Cause::Terminated,
-                format!("the connection ended before the answer did: {}", root(error)),
-            ),
-        }
+    pub(super) fn cut(error: &(dyn Error + 'static)) -> Self {
+        let detail = format!("the connection ended before the answer did: {}", root(error));
+        Self::maybe_sent(Cause::Terminated, detail)
     }
 }
 
 /// h2 gives the peer's GOAWAY only to streams above its last stream id.
-fn goes_away(error: &hyper::Error) -> bool {
+fn goes_away(error: &(dyn Error + 'static)) -> bool {
     find::<h2::Error>(error).is_some_and(|error| error.is_remote() && error.is_go_away())
 }
 
-pub(super) fn refuses_stream(error: &hyper::Error) -> bool {
+pub(super) fn refuses_stream(error: &(dyn Error + 'static)) -> bool {
     find::<h2::Error>(error).is_some_and(|error| {
         error.is_remote() && error.is_reset() && error.reason() == Some(h2::Reason::REFUSED_STREAM)
     })

@@ -2,12 +2,12 @@
 
 mod dial;
 mod fault;
-mod listening;
+mod http1;
+mod http2;
 mod pool;
-mod tether;
 mod tls;
 
 pub(crate) use dial::{Dialer, Protocol, Tunnel};
 pub(crate) use fault::{Cause, Fault};
-pub(crate) use pool::{Lease, Pool};
+pub(crate) use pool::{Head, Lease, Pool, Unanswered};
 pub(crate) use tls::{TlsFiles, client_config};

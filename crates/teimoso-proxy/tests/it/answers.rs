@@ -54,6 +54,10 @@ async fn any_garbage_from_the_upstream_is_a_failed_attempt() {
         "HTTP/1.1 200 OK\r\nBad Name: 1\r\n\r\n",
         "HTTP/1.1 200 OK\r\nTransfer-Encoding: gzip, chunked\r\n\r\n0\r\n\r\n",
         "HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\n\r\n",
+        "HTTP/1.1 200 OK\r\nContent-Length: +1\r\n\r\na",
+        "HTTP/1.0 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n",
+        &"HTTP/1.1 102 Processing\r\n\r\n".repeat(3000),
+        &format!("HTTP/1.1 200 OK\r\n{}\r\n", "A: 1\r\n".repeat(101)),
         &huge,
     ] {
         let call = client.spawn();

@@ -1,0 +1,154 @@
+//! An HTTP/1.1 connection, which the call that has it drives.
+//!
+//! hyper's client runs each connection as a task with channels to it. Those cost a seventh of the
+//! gateway's time, and the task outlives an attempt for as long as the upstream does not read.
+
+mod reader;
+mod writer;
+
+use std::{
+    io,
+    mem::MaybeUninit,
+    pin::Pin,
+    task::{Context, Poll, Waker, ready},
+};
+
+use bytes::Bytes;
+use http::{HeaderMap, Method, Response, Uri};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+use super::{Fault, dial::Socket};
+use crate::{
+    body::Outgoing,
+    headers::{MAX_HEAD, items},
+};
+use reader::Reader;
+use writer::Writer;
+
+const LONGEST_READ: usize = 32 << 10;
+
+/// It holds no buffer while it waits. Dropping it closes it at once.
+#[derive(Debug)]
+pub(super) struct Connection {
+    socket: Socket,
+    reader: Reader,
+    sending: Sending,
+    /// Whether the answer is an error, after which the rest of an upload is of no use.
+    turned_down: bool,
+}
+
+#[derive(Debug)]
+enum Sending {
+    Under(Writer),
+    Done,
+    /// The upstream stopped reading. It may have said why, as with a 401 or a 413.
+    Refused(io::Error),
+}
+
+impl Connection {
+    pub fn new(socket: Socket) -> Self {
+        Self { socket, reader: Reader::new(false), sending: Sending::Done, turned_down: false }
+    }
+
+    /// The request is sent while its answer is awaited and read, since either may come first.
+    pub fn begin(&mut self, method: &Method, target: &Uri, headers: &HeaderMap, body: Outgoing) {
+        self.reader = Reader::new(method == Method::HEAD);
+        self.sending = Sending::Under(Writer::new(method, target, headers, body));
+    }
+
+    pub fn poll_head(&mut self, cx: &mut Context<'_>) -> Poll<Result<Response<()>, Fault>> {
+        loop {
+            if let Some(head) = self.reader.head().map_err(Fault::malformed)? {
+                self.turned_down = head.status().as_u16() >= 400;
+                return Poll::Ready(Ok(head));
+            }
+            ready!(self.poll_input(cx)).map_err(|error| Fault::unanswered(&error))?;
+        }
+    }
+
+    pub fn poll_data(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Fault>> {
+        loop {
+            let data = self.reader.data().map_err(Fault::malformed)?;
+            if data.is_some() || self.remaining() == Some(0) {
+                return Poll::Ready(Ok(data));
+            }
+            ready!(self.poll_input(cx)).map_err(|error| Fault::cut(&error))?;
+        }
+    }
+
+    pub fn remaining(&self) -> Option<u64> {
+        self.reader.remaining()
+    }
+
+    /// Sends what it can. Ready once there is no more to send.
+    pub fn poll_sent(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        use io::ErrorKind::{BrokenPipe, ConnectionReset};
+
+        let Sending::Under(writer) = &mut self.sending else { return Poll::Ready(Ok(())) };
+        let sent = match &mut self.socket {
+            Socket::Plain(socket) => writer.poll_send(Pin::new(socket), cx),
+            Socket::Tls(socket) => writer.poll_send(Pin::new(socket), cx),
+        };
+        self.sending = match ready!(sent) {
+            Ok(()) => Sending::Done,
+            Err(error) if matches!(error.kind(), BrokenPipe | ConnectionReset) => {
+                Sending::Refused(error)
+            }
+            Err(error) => return Poll::Ready(Err(error)),
+        };
+        Poll::Ready(Ok(()))
+    }
+
+    /// Gives the reader more bytes, or the end that it is waiting for.
+    #[inline(never)]
+    fn poll_input(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let _under_way = self.poll_sent(cx)?;
+        let mut space = [MaybeUninit::uninit(); LONGEST_READ];
+        let mut read = ReadBuf::uninit(&mut space);
+        ready!(self.poll_read(cx, &mut read))?;
+        Poll::Ready(match (read.filled(), &self.sending) {
+            (bytes @ [_, ..], _) => {
+                self.reader.feed(bytes);
+                Ok(())
+            }
+            // A socket reports a reset once, and a body that it cut must not look complete.
+            (_, Sending::Refused(error)) if error.kind() == io::ErrorKind::ConnectionReset => {
+                Err(error.kind().into())
+            }
+            _ if self.reader.close() => Ok(()),
+            _ => Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the upstream closed it")),
+        })
+    }
+
+    fn poll_read(&mut self, cx: &mut Context<'_>, into: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        match &mut self.socket {
+            Socket::Plain(socket) => Pin::new(socket).poll_read(cx, into),
+            Socket::Tls(socket) => Pin::new(socket).poll_read(cx, into),
+        }
+    }
+
+    /// Whether the upstream has answered first, and may be reading on.
+    pub fn owes_upload(&self) -> bool {
+        matches!(self.sending, Sending::Under(_)) && !self.turned_down
+    }
+
+    /// Whether its last exchange ended cleanly, with both sides willing to have another.
+    pub fn is_reusable(&self) -> bool {
+        matches!(self.sending, Sending::Done) && self.reader.allows_another()
+    }
+
+    /// Whether the upstream has neither closed it nor spoken out of turn, as far as the runtime has
+    /// heard. If it has, the connection must be dropped.
+    pub fn is_quiet(&mut self) -> bool {
+        let mut cx = Context::from_waker(Waker::noop());
+        self.poll_read(&mut cx, &mut ReadBuf::new(&mut [0])).is_pending()
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        if let (Socket::Tls(socket), Sending::Done) = (&mut self.socket, &self.sending) {
+            let _goodbye = Pin::new(socket).poll_shutdown(&mut Context::from_waker(Waker::noop()));
+        }
+    }
+}
