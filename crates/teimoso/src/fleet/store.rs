@@ -14,6 +14,7 @@ pub(super) const TIMEOUT: Duration = Duration::from_secs(1);
 const SUMS_TTL: i64 = 5;
 const NOTICE_TTL: u64 = 60;
 const PAUSES_TTL: i64 = 3600;
+const TRIAL_TTL: u64 = 1;
 /// The entries of cooldowns that are kept, and so the most that one exchange reads.
 const PAUSES_KEPT: usize = 64;
 
@@ -61,6 +62,11 @@ impl Store {
         let mut commands = pipe();
         commands.atomic().cmd("TIME");
         for (keys, request) in &requests {
+            if request.additions.is_none() {
+                // A server that can only be read must stay lost, or members would obey a notice that
+                // none can change. EXPIRE would not do: it is allowed when memory is full.
+                commands.set_ex(format!("{}:trial", keys.prefix), "", TRIAL_TTL).ignore();
+            }
             for addition in request.additions.iter().flatten() {
                 let key = format!("{}:sums:{}:{}", keys.prefix, addition.epoch, addition.round);
                 commands.cmd("BITFIELD").arg(&key);

@@ -6,7 +6,7 @@ use teimoso_mock::Mock;
 
 use super::{
     BY_STREAK,
-    rig::{Member, Redis, answer, until},
+    rig::{Member, Port, Redis, answer, until},
     until_open, until_serving,
 };
 
@@ -89,6 +89,37 @@ fn with_redis_frozen_no_call_waits_for_it() {
     process.signal("CONT");
     let mut members = [first, second, Member::start(mock.url(), &settings)];
     rejoin(&mut members);
+}
+
+#[test]
+fn a_redis_that_refuses_writes_is_lost_until_it_takes_them_again() {
+    let nobody = Port::reserve();
+    let follow = format!("REPLICAOF 127.0.0.1 {}", nobody.address().port());
+    for (refuse, relent, why) in [
+        (follow.as_str(), "REPLICAOF NO ONE", "read only"),
+        ("CONFIG SET min-replicas-to-write 1", "CONFIG SET min-replicas-to-write 0", "replicas"),
+        ("CONFIG SET maxmemory 1", "CONFIG SET maxmemory 0", "maxmemory"),
+    ] {
+        let (redis, mock) = (Redis::up(), Mock::start("503").unwrap());
+        let order = |command: &str| redis.ask::<()>(&command.split(' ').collect::<Vec<_>>());
+        let mut members = Member::three([mock.url(); 3], &format!("{BY_STREAK}{}", redis.table()));
+        members[..2].iter().for_each(|member| _ = member.get());
+        until_open(&members);
+
+        order(refuse);
+        for member in &mut members {
+            let lost = member.server.event("fleet_lost");
+            assert!(lost["error"].as_str().unwrap().contains(why), "{lost}");
+        }
+        mock.set_script("200").unwrap();
+        until_serving(&members);
+        for member in &members {
+            let seen = ["fleet_connected", "fleet_losses_total"].map(|name| member.metric(name));
+            assert_eq!(seen, [0.0, 1.0], "{refuse}");
+        }
+        order(relent);
+        rejoin(&mut members);
+    }
 }
 
 #[test]

@@ -45,6 +45,7 @@ fn keys_are_as_documented_and_expire_and_hold_no_credentials() {
         let most = match key.strip_prefix("teimoso:v1:test:api:") {
             Some("breaker") => 60,
             Some("cooldowns") => 3600,
+            Some("trial") => 1,
             _ if key.starts_with(&sums) => 5,
             _ => panic!("{key}"),
         };
