@@ -209,6 +209,34 @@ impl Seat {
     }
 }
 
+/// What a member makes of `notice` after a break, before which it followed `last`. If that opened its
+/// breaker and it is closed by now, it has probed by itself, and its probes count for the fleet.
+pub(super) fn notice_on_return(
+    engine: &Engine,
+    last: &Notice,
+    notice: Notice,
+    now: Time,
+    clock: u64,
+    rules: &Rules,
+) -> Notice {
+    let recovered = rules.enabled
+        && last.state != BreakerState::Closed
+        && engine.breaker.state() == BreakerState::Closed;
+    let due = match notice.state {
+        BreakerState::Closed => return notice,
+        BreakerState::Open => age(notice.since, clock) >= wait(&notice, rules),
+        BreakerState::HalfOpen => true,
+    };
+    // A later notice may be of another outage, which only recent calls can speak to.
+    let (sent, failed) = engine.breaker.counts(now, rules);
+    let knows_better = notice.version == last.version || (due && sent > 0 && failed == 0);
+    if recovered && knows_better {
+        notice.afresh(BreakerState::Closed, Duration::ZERO, clock)
+    } else {
+        notice
+    }
+}
+
 /// The notice's wait, within this member's own limits.
 fn wait(notice: &Notice, rules: &Rules) -> Duration {
     notice.wait.min(if notice.state == BreakerState::Open { rules.max_open_for } else { LEASE })

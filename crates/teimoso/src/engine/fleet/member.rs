@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{
     Addition, FleetStatus, Notice, Pauses, Sums, TICK,
-    lease::{Seat, View},
+    lease::{Seat, View, notice_on_return},
     notice::age,
     pauses,
     shares::Shares,
@@ -133,7 +133,8 @@ impl Member {
             .clock_at(now)
             .is_some_and(|expected| Duration::from_millis(expected.abs_diff(clock)) > ROUND - TICK);
         self.clock = Some((now, clock));
-        if std::mem::take(&mut self.interrupted) | emptied | jumped {
+        let returned = std::mem::take(&mut self.interrupted);
+        if returned || emptied || jumped {
             self.settled_at = now + SETTLE;
             self.shares.freeze(engine);
         }
@@ -151,11 +152,14 @@ impl Member {
         // A store that was emptied, or a replica that was behind, is told what it has missed.
         let latest = self.notice.into_iter().chain(stored).max_by_key(|notice| notice.version);
         let epoch = epoch.unwrap_or(self.driver ^ clock);
-        let notice = Notice { epoch, ..latest.unwrap_or_default() };
+        let mut notice = Notice { epoch, ..latest.unwrap_or_default() };
+        let policy = engine.policy();
+        if returned && let Some(last) = &self.notice {
+            notice = notice_on_return(engine, last, notice, now, clock, &policy.breaker);
+        }
         self.adopt(engine, notice, now);
 
         let figures = sums.and_then(|total| self.ledger.split(total));
-        let policy = engine.policy();
         let (own, others) = figures.unwrap_or_default();
         let all_back = others.members >= self.peers;
         let complete = figures.is_some() && (all_back || now >= self.settled_at);

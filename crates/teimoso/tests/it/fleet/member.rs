@@ -156,6 +156,38 @@ fn a_store_that_comes_back_empty_is_one_loss_and_gets_a_new_epoch() {
 }
 
 #[test]
+fn a_member_that_returns_closed_closes_the_fleet_only_if_it_probed_and_knows_no_less() {
+    use BreakerState::{Closed, HalfOpen, Open};
+    // Whether it saw the fleet open; its good calls since; how long ago; what was decided meanwhile.
+    let rows = [
+        (true, 9, 60_000, None, Closed),
+        (true, 0, 0, None, HalfOpen),
+        (true, 9, 0, Some((HalfOpen, 3000)), Closed),
+        (true, 9, 0, Some((Open, 200)), Closed),
+        (true, 9, 0, Some((Open, 5000)), Open),
+        (true, 9, 60_000, Some((HalfOpen, 3000)), HalfOpen),
+        (false, 9, 0, Some((HalfOpen, 3000)), HalfOpen),
+    ];
+    for (row, (saw, calls, ago, meanwhile, ends_as)) in rows.into_iter().enumerate() {
+        let mut desk = Desk::new("");
+        if saw {
+            desk.decide(HalfOpen, 3000);
+            desk.tick();
+        }
+        desk.member(|member, engine, _| member.lost(engine));
+        desk.now += 4000;
+        assert_eq!(desk.calls(calls, Verdict::SUCCESS), calls);
+        desk.now += ago;
+        if let Some((state, wait)) = meanwhile {
+            desk.decide(state, wait);
+        }
+        desk.tick();
+        let seen = (desk.notice().state, desk.state() == Closed);
+        assert_eq!(seen, (ends_as, ends_as == Closed), "row {row}");
+    }
+}
+
+#[test]
 fn a_member_adds_to_this_second_and_the_next_and_then_only_what_has_changed() {
     let mut desk = Desk::new("");
     let second = desk.clock() / 1000;

@@ -113,6 +113,30 @@ fn an_open_fleet_that_loses_the_store_recovers_member_by_member() {
 }
 
 #[test]
+fn members_that_recovered_without_the_store_are_not_opened_again_by_its_return() {
+    for (emptied, one_is_idle) in [(false, false), (true, false), (false, true), (true, true)] {
+        let mut world = in_outage(3, "");
+        (world.store.down, world.answer) = (true, Verdict::SUCCESS);
+        if one_is_idle {
+            world.traffic(0..1, 0.0);
+        }
+        world.run(secs(5));
+        assert_eq!(world.closed(), [!one_is_idle, true, true]);
+        if emptied {
+            world.store.flush();
+        }
+        // The first is back before the others. If it is still open, it takes the lease.
+        world.store.down = false;
+        world.members[1..].iter_mut().for_each(|member| member.cut_off = true);
+        world.run(secs(1));
+        world.members[1..].iter_mut().for_each(|member| member.cut_off = false);
+        world.run(secs(3));
+        let opens = [0, 1, 2].map(|member| world.status(member).breaker.opens);
+        assert_eq!((opens, world.notice().state), ([1; 3], BreakerState::Closed));
+    }
+}
+
+#[test]
 fn what_the_store_lost_or_never_replicated_is_put_back() {
     let mut world = World::new(3, "");
     let before = world.store.notice.clone();
