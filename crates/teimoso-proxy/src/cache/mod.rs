@@ -12,7 +12,7 @@ use http::{
     header::{CACHE_CONTROL, PRAGMA, SET_COOKIE, VARY},
 };
 use teimoso::{
-    Outcome,
+    Class, Outcome, Stop,
     internal::{
         clock,
         engine::{Safety, Summary},
@@ -23,6 +23,7 @@ use teimoso::{
 use tokio::time::timeout;
 
 use crate::{
+    Answer,
     body::RequestBody,
     call::{Ended, Job, run},
     config::CacheRules,
@@ -70,14 +71,23 @@ pub(crate) async fn serve(job: &mut Job, cache: Arc<Cache>, rules: CacheRules) -
         };
         let landed = async { flight.wait_for(Option::is_some).await.ok()?.clone() };
         match job.wait_before_call(landed).await {
-            Some(Some(Landing::Shared(kept, summary))) => {
+            // With more time than the leader had, this call may get further.
+            Some(Some(Landing::Shared { hurried: Some(limit), .. }))
+                if job.route().policy.time_for_call(job.prepared.timeout) > limit => {}
+            Some(Some(Landing::Shared { kept, summary, .. })) => {
                 let summary = Summary { attempts: 0, ..summary };
                 break Ended { answer: kept.answer("cache"), summary };
             }
             // Its caller gave up, so another must lead.
             Some(None) => {}
             // A call with no time left is refused there.
-            Some(Some(Landing::Private)) | None => break run(job, None).await,
+            Some(Some(Landing::Private)) | None => {
+                let ended = run(job, None).await;
+                if is_denial(&ended.summary) && !is_stand_in(&ended.answer) {
+                    cache.forget(key);
+                }
+                break ended;
+            }
         }
     };
     if ended.summary.may_fall_back
@@ -93,8 +103,8 @@ pub(crate) async fn serve(job: &mut Job, cache: Arc<Cache>, rules: CacheRules) -
 async fn fetch(job: &Job, lead: Lead<'_>, rules: CacheRules) -> Ended {
     let mut ended = run(job, None).await;
     let Ended { answer, summary } = &mut ended;
-    let impatient = job.caller.is_gone() || job.prepared.timeout.is_some();
-    if impatient && !summary.succeeded {
+    let (spoken, limit) = (summary.succeeded || is_denial(summary), job.prepared.timeout);
+    if !spoken && (job.caller.is_gone() || limit.is_some_and(|limit| summary.elapsed >= limit)) {
         return ended;
     }
     let good = summary.succeeded && matches!(answer.status().as_u16(), 200 | 203 | 204);
@@ -105,15 +115,29 @@ async fn fetch(job: &Job, lead: Lead<'_>, rules: CacheRules) -> Ended {
         let _ = timeout(READ_AHEAD, answer.body_mut().read_ahead(largest)).await;
         kept = Kept::of(answer).map(Arc::new);
     }
-    let stand_in = answer.headers().get(names::SOURCE).is_some_and(|source| source != "cache");
+    let stand_in = is_stand_in(answer);
     match &kept {
         Some(kept) if good && !stand_in => lead.keep(kept.clone(), rules.max_size),
         // The upstream has spoken, perhaps to say that the thing is gone or the caller shut out.
-        _ if !summary.may_fall_back && !stand_in => lead.forget(),
+        _ if spoken && !stand_in => lead.forget(),
         _ => {}
     }
-    lead.land(kept.map_or(Landing::Private, |kept| Landing::Shared(kept, summary.clone())));
+    let would_wait =
+        matches!(summary.stop, Some(Stop::Deadline | Stop::RateLimit | Stop::BreakerOpen));
+    let hurried = limit.filter(|_| would_wait);
+    let shared = |kept| Landing::Shared { kept, summary: summary.clone(), hurried };
+    lead.land(kept.map_or(Landing::Private, shared));
     ended
+}
+
+/// Whether the call ended in a permanent failure, such as a 401 or a 404.
+fn is_denial(summary: &Summary) -> bool {
+    matches!(summary.detail.as_ref().and_then(|detail| detail.cause), Some((_, Class::Permanent)))
+}
+
+/// Whether an inner gateway gave this in place of the upstream's answer.
+fn is_stand_in(answer: &Answer) -> bool {
+    answer.headers().get(names::SOURCE).is_some_and(|source| source != "cache")
 }
 
 fn may_share(answer: &HeaderMap) -> bool {

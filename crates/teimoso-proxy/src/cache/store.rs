@@ -66,7 +66,12 @@ impl Kept {
 /// What a request in flight comes to, for the calls that wait on it.
 #[derive(Clone, Debug)]
 pub(super) enum Landing {
-    Shared(Arc<Kept>, Summary),
+    Shared {
+        kept: Arc<Kept>,
+        summary: Summary,
+        /// The leader's own limit, if it stopped at a wait that a longer one might have allowed.
+        hurried: Option<Duration>,
+    },
     /// Each must ask for itself.
     Private,
 }
@@ -131,6 +136,10 @@ impl Cache {
         Found::Lead(Lead { cache: self, key, landing, flight })
     }
 
+    pub(super) fn forget(&self, key: Key) {
+        self.lock().remove(key);
+    }
+
     /// Requests in flight go too: their answers may be from before the write.
     pub(super) fn drop_path(&self, path: u64) {
         let all = Key { path, request: [0; 32] }..=Key { path, request: [0xff; 32] };
@@ -172,7 +181,7 @@ impl Lead<'_> {
     }
 
     pub fn forget(&self) {
-        self.cache.lock().remove(self.key);
+        self.cache.forget(self.key);
     }
 
     pub fn land(self, landing: Landing) {

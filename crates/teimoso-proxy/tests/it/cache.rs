@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use tokio::task::JoinSet;
+
 use crate::support::*;
 
 const CACHE: &str = "cache.ttl = '1h'";
@@ -107,6 +109,82 @@ async fn a_leader_who_leaves_does_not_fail_those_who_wait() {
     leader.abort();
     assert!(crowd.join_all().await.iter().all(|reply| reply.status == 200));
     assert_eq!(mock.requests().len(), 2);
+}
+
+/// Ten GETs with this limit, of which all but the first wait behind a request on hold.
+async fn limited_crowd_behind(script: &str, limit: &'static str) -> Vec<String> {
+    let (mock, _gateway, client) = rig(script, CACHE).await;
+    let call = || async move { client.send("GET /", &[("teimoso-timeout", limit)], "").await };
+    let crowd: JoinSet<_> = (0..10).map(|_| call()).collect();
+    arrived(&mock, 1).await;
+    client.send("GET /", &[("teimoso-timeout", "200ms")], "").await;
+    mock.release();
+    crowd.join_all().await.iter().map(Reply::summary).collect()
+}
+
+#[tokio::test]
+async fn callers_with_a_limit_share_a_failure_that_more_time_would_not_mend() {
+    for (script, shared) in [
+        ("404:hold,404", "404 0 cache"),
+        ("503:hold,503", "503 0 attempts cache"),
+        ("429:retry-after=20:hold,429:retry-after=20", "429 0 deadline cache"),
+    ] {
+        let replies = limited_crowd_behind(script, "15s").await;
+        assert!(replies.iter().any(|reply| reply == shared), "{replies:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_leader_whose_own_limit_ends_its_call_does_not_fail_those_with_more_time() {
+    for (script, limit) in [("hang,200", "500ms"), ("429:retry-after=20:hold,200", "10s")] {
+        let (mock, _gateway, client) = rig(script, CACHE).await;
+        let call = async move { client.send("GET /", &[("teimoso-timeout", limit)], "").await };
+        let leader = tokio::spawn(call);
+        arrived(&mock, 1).await;
+        let crowd = client.crowd(10);
+        client.send("GET /", &[("teimoso-timeout", "100ms")], "").await;
+        mock.release();
+        assert_eq!(leader.await.unwrap().header("teimoso-stop"), "deadline");
+        assert!(crowd.join_all().await.iter().all(|reply| reply.status == 200), "{script}");
+    }
+}
+
+#[tokio::test]
+async fn the_next_leader_shares_its_failure_as_the_first_would_have() {
+    let settings = format!("{CACHE}\ntimeout.total = '15s'");
+    let (mock, _gateway, client) = rig("hang,404:hold,404", &settings).await;
+    let leader = client.spawn();
+    arrived(&mock, 1).await;
+    let crowd = client.crowd(10);
+    // Long enough to be taken off the crowd's time.
+    client.send("GET /", &[("teimoso-timeout", "400ms")], "").await;
+    leader.abort();
+    arrived(&mock, 2).await;
+    client.send("GET /", &[("teimoso-timeout", "100ms")], "").await;
+    mock.release();
+    assert!(crowd.join_all().await.iter().any(|reply| reply.summary() == "404 0 cache"));
+}
+
+#[tokio::test]
+async fn a_permanent_failure_drops_the_kept_answer_whatever_the_callers_limit() {
+    let (_mock, _gateway, client) = rig("200,401,503", STALE).await;
+    for status in [200, 401, 503] {
+        assert_eq!(client.send("GET /", &[("teimoso-timeout", "20s")], "").await.status, status);
+    }
+}
+
+#[tokio::test]
+async fn a_permanent_failure_drops_the_kept_answer_if_a_follower_meets_it() {
+    let script = "200,503:hold:header=Cache-Control=no-store,401,503";
+    let settings = "cache.stale_if_error = '1h'\nretry.max_attempts = 1";
+    let (mock, _gateway, client) = rig(script, settings).await;
+    client.get("/").await;
+    let pair = client.crowd(2);
+    arrived(&mock, 2).await;
+    client.send("GET /", &[("teimoso-timeout", "200ms")], "").await;
+    mock.release();
+    assert!(pair.join_all().await.iter().any(|reply| reply.status == 401));
+    assert_eq!(client.get("/").await.status, 503);
 }
 
 #[tokio::test]
