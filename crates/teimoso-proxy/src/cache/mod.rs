@@ -12,7 +12,7 @@ use http::{
     header::{CACHE_CONTROL, PRAGMA, SET_COOKIE, VARY},
 };
 use teimoso::{
-    Class, Outcome, Stop,
+    Class, Stop,
     internal::{
         clock,
         engine::{Safety, Summary},
@@ -50,8 +50,7 @@ pub(crate) fn for_call(job: &Job) -> Option<(Arc<Cache>, CacheRules)> {
 pub(crate) fn after_call(job: &Job, summary: &Summary) {
     if let Some(cache) = &job.lane.upstream.cache
         && !job.method.is_safe()
-        && summary.attempts > 0
-        && summary.outcome != Some(Outcome::NotSent)
+        && summary.may_have_arrived()
     {
         cache.drop_path(Key::path(job.target.path()));
     }
@@ -108,16 +107,20 @@ async fn fetch(job: &Job, lead: Lead<'_>, rules: CacheRules) -> Ended {
         return ended;
     }
     let good = summary.succeeded && matches!(answer.status().as_u16(), 200 | 203 | 204);
-    let mut kept = None;
+    let (mut kept, mut unfinished) = (None, false);
     if may_share(answer.headers()) {
         // So that one answer cannot push all others out.
         let largest = usize::try_from(rules.max_size / 16).unwrap_or(usize::MAX).max(SMALL_ANSWER);
-        let _ = timeout(READ_AHEAD, answer.body_mut().read_ahead(largest)).await;
+        let stalled = timeout(READ_AHEAD, answer.body_mut().read_ahead(largest)).await.is_err();
+        // Only a body that was cut outgrows every limit.
+        unfinished = stalled || answer.body().outgrows(usize::MAX);
         kept = Kept::of(answer).map(Arc::new);
     }
     let stand_in = is_stand_in(answer);
     match &kept {
         Some(kept) if good && !stand_in => lead.keep(kept.clone(), rules.max_size),
+        // This is how an outage can begin, and the kept answer is there for that.
+        None if good && unfinished => {}
         // The upstream has spoken, perhaps to say that the thing is gone or the caller shut out.
         _ if spoken && !stand_in => lead.forget(),
         _ => {}

@@ -254,6 +254,39 @@ async fn nothing_stale_is_served_past_its_time_or_after_a_permanent_failure() {
 }
 
 #[tokio::test]
+async fn an_answer_that_is_cut_or_stalls_leaves_the_stale_one_unless_it_is_a_denial() {
+    for (step, then) in [
+        ("cut:chunked", "200 2 attempts stale"),
+        ("cut:size=1MiB", "200 2 attempts stale"),
+        ("200:size=1MiB:every=1h", "200 2 attempts stale"),
+        ("cut:chunked:status=401", "503 2 attempts"),
+        ("200:size=5MiB", "503 2 attempts"),
+    ] {
+        let (_mock, _gateway, client) = rig(&format!("200,{step},503"), STALE).await;
+        client.get("/").await;
+        client.open("GET /", &[], "").await;
+        assert_eq!(client.get("/").await.summary(), then, "{step}");
+    }
+}
+
+#[tokio::test]
+async fn a_write_that_never_arrived_leaves_the_stale_answer() {
+    let settings = format!("{STALE}\nbreaker.enabled = false");
+    let (_mock, _gateway, client) = rig("200,refuse:for=1h", &settings).await;
+    client.get("/").await;
+    client.until(|reply| reply.header("teimoso-source") == "stale").await;
+    for method in ["POST", "PUT", "PATCH", "DELETE"] {
+        assert_eq!(client.send(&format!("{method} /"), &[], "x").await.status, 502);
+        assert_eq!(client.get("/").await.summary(), "200 2 attempts stale", "{method}");
+    }
+
+    let (_mock, _gateway, client) = rig("200,reset", &settings).await;
+    client.get("/").await;
+    client.send("PUT /", &[], "x").await;
+    assert_eq!(client.get("/").await.status, 502, "it may have arrived");
+}
+
+#[tokio::test]
 async fn a_route_turns_the_cache_on_or_off_and_a_reload_keeps_it() {
     let route = |ttl| format!("[[upstreams.api.routes]]\npath = '/route'\ncache.ttl = '{ttl}'");
     for (settings, cached) in [(route("1h"), "/route"), (format!("{CACHE}\n{}", route("0s")), "/a")]

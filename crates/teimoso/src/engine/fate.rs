@@ -51,6 +51,10 @@ impl Fate {
         self.kept.as_ref()
     }
 
+    pub fn may_have_arrived(&self) -> bool {
+        self.arrived
+    }
+
     pub fn outcome(&self, safety: Safety) -> Option<Outcome> {
         if self.doubt || self.pending {
             Some(Outcome::Unknown)

@@ -61,6 +61,8 @@ pub struct Detail {
     pub retry_after: Option<Duration>,
     /// The result that the call ends as.
     pub cause: Option<(Cause, Class)>,
+    /// Whether any attempt can have reached the upstream.
+    pub may_have_arrived: bool,
     /// The first attempts, and the last.
     pub attempts: Vec<AttemptLog>,
 }
@@ -99,6 +101,11 @@ impl Summary {
 
     pub fn retry_after(&self) -> Option<Duration> {
         self.detail.as_ref()?.retry_after
+    }
+
+    /// Unlike `outcome`, this also speaks of a call that is safe to repeat, such as a PUT.
+    pub fn may_have_arrived(&self) -> bool {
+        self.detail.as_ref().map_or(self.attempts > 0, |detail| detail.may_have_arrived)
     }
 
     pub fn cause(&self) -> Option<Cause> {

@@ -48,6 +48,7 @@ impl Call<'_> {
             (trouble.needed_retry, trouble.detail.id, trouble.turn.take());
         let (outcome, kept) = (trouble.fate.outcome(safety), trouble.fate.kept().copied());
         trouble.detail.cause = kept.map(|kept| (kept.cause, kept.class));
+        trouble.detail.may_have_arrived = trouble.fate.may_have_arrived();
         let detail = Box::new(std::mem::take(&mut trouble.detail));
 
         self.leave_line();
