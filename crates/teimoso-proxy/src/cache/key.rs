@@ -45,9 +45,10 @@ pub(super) struct Key {
 }
 
 impl Key {
+    /// The same for every spelling that a server may take for one path.
     pub fn path(path: &str) -> u64 {
         let mut hasher = DefaultHasher::new();
-        hasher.write(path.as_bytes());
+        hasher.write(crate::path::plain(path).as_deref().unwrap_or(path).as_bytes());
         hasher.finish()
     }
 

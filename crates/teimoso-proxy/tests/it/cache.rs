@@ -203,6 +203,18 @@ async fn a_write_drops_its_path_for_every_caller_and_query() {
 }
 
 #[tokio::test]
+async fn a_write_drops_every_spelling_of_its_path_though_they_share_no_answer() {
+    let spellings = ["/u/a@b", "/u/a%40b", "/u//a@b", "/u/./a@b/"];
+    let (_mock, _gateway, client) = rig("200", CACHE).await;
+    for written in spellings {
+        for path in spellings {
+            assert_eq!(client.get(path).await.summary(), "200 1", "{path}");
+        }
+        client.send(&format!("PUT {written}"), &[], "x").await;
+    }
+}
+
+#[tokio::test]
 async fn an_answer_from_before_a_write_is_neither_kept_nor_shared_after_it() {
     let (mock, _gateway, client) = rig("200:body=old:hold,201,200:body=new", CACHE).await;
     let slow = client.spawn();
