@@ -131,10 +131,14 @@ async fn converse(caller: &Rc<Caller>, socket: &mut TcpStream) -> Option<hyper::
     );
     let mut timer = pin!(sleep(HEAD_TIME));
     let mut drain = pin!(caller.worker.draining());
-    let (mut draining, mut closing) = (false, false);
+    let (mut draining, mut closing, mut listening) = (false, false, false);
     let mut wanted = None;
     poll_fn(|cx| {
-        if !draining && drain.as_mut().poll(cx).is_ready() {
+        // One poll is enough to be woken, as this task's waker never changes.
+        if !std::mem::replace(&mut listening, true) {
+            let _read_below = drain.as_mut().poll(cx);
+        }
+        if !draining && caller.worker.is_draining() {
             draining = true;
             caller.moved.set(true);
         }
