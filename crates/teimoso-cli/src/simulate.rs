@@ -201,13 +201,16 @@ fn own_policy(file: &Path, upstream: Option<&str>) -> Result<OwnPolicy> {
         };
         (policy.map_err(at_its_line)?, vec![Vec::new()])
     };
-    let written = tables.iter().any(|table| {
-        let table = table.iter().map(String::as_str);
-        document.has(&table.chain(["timeout", "attempt"]).collect::<Vec<_>>())
-    });
+    let written = |key| {
+        tables.iter().any(|table| {
+            let table = table.iter().map(String::as_str);
+            document.has(&table.chain(["timeout", key]).collect::<Vec<_>>())
+        })
+    };
     // A profile chooses a timeout too.
-    let timeout_chosen = written || policy.timeout.attempt != Policy::default().timeout.attempt;
-    Ok(OwnPolicy { policy, timeout_chosen })
+    let timeout_chosen =
+        written("attempt") || policy.timeout.attempt != Policy::default().timeout.attempt;
+    Ok(OwnPolicy { policy, timeout_chosen, total_chosen: written("total") })
 }
 
 fn upstream_policy(document: &Document, wanted: Option<&str>) -> Result<(String, Policy)> {

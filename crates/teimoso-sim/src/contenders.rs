@@ -27,17 +27,23 @@ pub fn of(scene: Scene, world: &World, options: &Options) -> Result<Vec<Contende
         Scene::Layers => layers(),
         _ => policies(),
     };
-    let timed = |mut policy: Policy, timeout: Option<Duration>| {
-        policy.timeout.attempt = timeout.unwrap_or(policy.timeout.attempt);
-        policy
-    };
     let mut rows = Vec::new();
-    for (name, about, settings) in options.select(built_in, |row| row.0)? {
-        rows.push((name, about, timed(resolve(&settings)?, world.timeout)));
+    for (name, about, mut settings) in options.select(built_in, |row| row.0)? {
+        if let Some(timeout) = world.timeout {
+            settings = settings.attempt_timeout(timeout);
+        }
+        rows.push((name, about, resolve(&settings)?));
     }
-    if let Some(OwnPolicy { policy, timeout_chosen }) = &options.own {
-        let timeout = if *timeout_chosen { options.timeout } else { world.timeout };
-        let mut policy = timed(policy.clone(), timeout);
+    if let Some(OwnPolicy { policy, timeout_chosen, total_chosen }) = &options.own {
+        let mut policy = policy.clone();
+        if let Some(attempt) = if *timeout_chosen { options.timeout } else { world.timeout } {
+            // It comes resolved, so the two timeouts are fitted here as resolving fits them.
+            let timeout = &mut policy.timeout;
+            if !total_chosen {
+                timeout.total = timeout.total.max(attempt.saturating_mul(2));
+            }
+            timeout.attempt = attempt.min(timeout.total);
+        }
         if world.is_herd() {
             // Clients with one call each share nothing, so one engine can stand for all of theirs.
             (policy.budget.enabled, policy.breaker.enabled) = (false, false);

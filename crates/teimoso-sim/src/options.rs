@@ -35,6 +35,8 @@ pub struct OwnPolicy {
     pub policy: Policy,
     /// Whether the user chose its attempt timeout, which a scene's then leaves alone.
     pub timeout_chosen: bool,
+    /// Whether the user chose its total timeout, which a longer attempt timeout then leaves alone.
+    pub total_chosen: bool,
 }
 
 impl OwnPolicy {

@@ -2,10 +2,11 @@
 
 use std::{ops::Range, time::Duration};
 
+use teimoso::Jitter;
 use teimoso_input::units::show_duration;
 
 use crate::{
-    Options, Refusal,
+    Options, OwnPolicy, Refusal,
     contenders::Contender,
     options::{LONGEST_RUN, MOST_IN_FLIGHT, at_most},
     text::grouped,
@@ -102,10 +103,17 @@ impl World {
     pub fn afford(&self, contender: &Contender) -> Result<(), Refusal> {
         let policy = &contender.policy;
         let quickest = self.failure_latency().min(policy.timeout.attempt);
-        let fitting = policy.timeout.total.div_duration_f64(quickest).ceil();
+        // Over so many calls, no jitter takes more than half off the shortest wait.
+        let wait = policy.retry.base / if policy.retry.jitter == Jitter::None { 1 } else { 2 };
+        let fitting = policy.timeout.total.div_duration_f64(quickest + wait).ceil();
         let each = fitting.min(policy.retry.max_attempts.into()).powi(contender.tiers.into());
         let what = format!("attempts at worst under `{}`", contender.name);
-        at_most(self.calls() * each, MOST_ATTEMPTS, &what, "retry.max_attempts or the traffic")
+        let remedy = match contender.name {
+            OwnPolicy::NAME => "retry.max_attempts or the traffic",
+            _ if self.is_herd() => "--clients or --duration",
+            _ => "--rate or --duration",
+        };
+        at_most(self.calls() * each, MOST_ATTEMPTS, &what, remedy)
     }
 
     /// The calls to expect.

@@ -14,7 +14,9 @@ fn light() -> Options {
 }
 
 fn own(settings: Settings, timeout_chosen: bool) -> Option<OwnPolicy> {
-    Some(OwnPolicy { policy: Policy::new(&settings, None).unwrap(), timeout_chosen })
+    let policy = Policy::new(&settings, None).unwrap();
+    let total_chosen = policy.timeout.total != Policy::default().timeout.total;
+    Some(OwnPolicy { policy, timeout_chosen, total_chosen })
 }
 
 #[test]
@@ -119,6 +121,29 @@ fn a_chosen_timeout_outlasts_the_scenes_but_not_the_flag() {
     };
     assert_eq!(run(None)[0].served, 1.0);
     assert_eq!(run(secs(1))[0].opens, 1);
+}
+
+#[test]
+fn a_long_attempt_timeout_stretches_a_total_that_nobody_chose() {
+    let served = |settings| {
+        let slow = Options { latency: secs(90), timeout: secs(120), duration: secs(1), ..light() };
+        let options = Options { own: own(settings, false), failure_rate: Some(0.0), ..slow };
+        rows(Scene::Noise, &["classic", "default"], options).map(|row| row.served)
+    };
+    assert_eq!(served(Settings::new()), [1.0, 1.0, 1.0]);
+    assert_eq!(served(Settings::new().total_timeout(Duration::from_secs(70))), [1.0, 1.0, 0.0]);
+}
+
+#[test]
+fn a_herds_worst_case_counts_its_waits() {
+    let herd = Options { latency: Some(Duration::from_micros(100)), ..Options::default() };
+    let [row] = rows(Scene::Herd, &["full"], Options { clients: Some(12_000), ..herd.clone() });
+    assert_eq!(row.calls, 12_000);
+
+    let options = Options { clients: Some(1_000_000), duration: secs(5000), ..herd };
+    let refusal = simulate(Scene::Herd, &options, &mut |_| panic!("it ran")).unwrap_err();
+    let refusal = refusal.to_string();
+    assert!(refusal.contains("5,000,000,000") && refusal.contains("lower --clients"), "{refusal}");
 }
 
 #[test]
