@@ -19,6 +19,8 @@ pub(crate) struct Director {
     /// Steps taken from the main script, then from each route's.
     taken: Vec<u64>,
     taken_by_key: Recent<u64>,
+    /// Counts the main scripts, so that each has its own entries in `taken_by_key`.
+    edition: u64,
     /// Apart, so that adding latency does not change which requests fail.
     failure_dice: fastrand::Rng,
     latency_dice: fastrand::Rng,
@@ -33,6 +35,7 @@ impl Director {
         let mut director = Self {
             taken: vec![0; config.routes.len() + 1],
             taken_by_key: Recent::default(),
+            edition: 0,
             latency_dice: failure_dice.fork(),
             failure_dice,
             full_at: 0.0,
@@ -48,7 +51,7 @@ impl Director {
         self.refuse_until = now + pass_refusals(&script, &mut taken);
         self.config.main.script = script;
         self.taken[0] = taken;
-        self.taken_by_key = Recent::default();
+        self.edition += 1;
     }
 
     /// The step of a request, and how long to wait before it.
@@ -77,7 +80,8 @@ impl Director {
         } else {
             let taken = match key {
                 Some(key) if route.per_key => {
-                    self.taken_by_key.get_or_insert(fingerprint((index, key)), 0)
+                    let edition = if index == 0 { self.edition } else { 0 };
+                    self.taken_by_key.get_or_insert(fingerprint((index, edition, key)), 0)
                 }
                 _ => &mut self.taken[index],
             };
@@ -176,6 +180,20 @@ mod tests {
             [29_999, 30_000, 34_999, 35_000].map(|t| status(&mut d, t)),
             [201, 503, 503, 202]
         );
+    }
+
+    #[test]
+    fn a_new_main_script_restarts_its_own_keys_alone() {
+        let mut d = director(
+            "script = '503,200'\ncount = 'key'\n[[routes]]\npath = '/a'\nscript = '503,201'\n\
+             count = 'key'",
+        );
+        let both = |d: &mut Director| {
+            ["/", "/a"].map(|path| d.choose(Duration::ZERO, "POST", path, Some("k")).0.is_success())
+        };
+        assert_eq!(both(&mut d), [false, false]);
+        d.set_script("502,200".parse().unwrap(), Duration::ZERO);
+        assert_eq!(both(&mut d), [false, true]);
     }
 
     #[test]

@@ -83,26 +83,30 @@ async fn take_in(shared: Arc<Shared>, connection: u64, request: http::Request<In
         start.extend(forwards.then_some(data));
     }
 
-    let (plan, ticket) = shared.change(|state| {
+    let (plan, ticket, copy) = shared.change(|state| {
         state.count(&mut request, arrived);
         if forwards {
             request.hide_credentials();
         }
         let ticket = Ticket { number: request.number, books: state.books.opened };
         let plan = whole.then(|| state.plan(&mut request, forwards));
+        // The log may drop it before the upstream answers.
+        let copy = forwards.then(|| request.clone());
         state.log(request);
-        (plan, ticket)
+        (plan, ticket, copy)
     });
     let waiting = Waiting { shared: shared.clone(), ticket, abandoned: true };
     let Some(plan) = plan else { return Intake::Broken };
 
     let mut real = None;
-    if let Some(upstream) = shared.upstream.as_ref().filter(|_| plan.step.applies()) {
+    if let Some((upstream, copy)) = shared.upstream.as_ref().zip(copy)
+        && plan.step.applies()
+    {
         let answer = Box::pin(upstream.send(head.clone(), Body::relay(start, incoming))).await;
         let response = answer.unwrap_or_else(|cause| {
             problem(StatusCode::BAD_GATEWAY, &format!("the mock's upstream failed: {cause}"))
         });
-        shared.change(|state| note_real_answer(state, ticket, &response));
+        shared.change(|state| note_real_answer(state, ticket, copy, &response));
         real = Some(response);
     } else {
         while let Some(Ok(_)) = incoming.frame().await {}
@@ -138,8 +142,15 @@ async fn carry_out(planned: Planned) -> Result<Response<Body>, Abort> {
     Ok(response)
 }
 
-fn note_real_answer(state: &mut State, ticket: Ticket, response: &Response<Body>) {
-    let Some(request) = ticket.request(state) else { return };
+fn note_real_answer(
+    state: &mut State,
+    ticket: Ticket,
+    mut request: Request,
+    response: &Response<Body>,
+) {
+    if state.books.opened != ticket.books {
+        return;
+    }
     if request.fault.is_none_or(Fault::answers) {
         request.status.get_or_insert(response.status().as_u16());
     }
@@ -147,10 +158,12 @@ fn note_real_answer(state: &mut State, ticket: Ticket, response: &Response<Body>
     request.replayed = replayed;
     request.applied = request.is_write() && response.status().is_success() && !replayed;
     if request.applied {
-        let request = request.clone();
         state.create(&request);
     }
     state.books.counts.replays += u64::from(replayed);
+    if let Some(logged) = ticket.request(state) {
+        *logged = request;
+    }
 }
 
 /// Finds a request in the books again, unless they were reset meanwhile.

@@ -27,7 +27,7 @@ use crate::{Error, Latency, script::split};
 /// | `commit` | the write is applied at once, whatever is answered |
 /// | `delay=2s` | waits before answering; any [`Latency`] |
 /// | `hold` | waits for [`Mock::release`](crate::Mock::release) before answering |
-/// | `retry-after=5` | that header, as written |
+/// | `retry-after=5` | that header, as written; a duration is rounded up to whole seconds |
 /// | `retry-after-date=5s` | that header, as the date so long after the answer's `Date` |
 /// | `header=Name=value` | any header; may be repeated |
 /// | `body=text` | the body; `{id}` in it is the id of the resource |
@@ -198,7 +198,8 @@ impl Step {
             Opt::Delay => self.delay = Some(Latency::parse(value)?),
             Opt::RetryAfter => {
                 // Anything but a duration goes out as written: a client must survive nonsense too.
-                let seconds = units::duration(value).map(|wait| wait.as_secs_f64().to_string());
+                let seconds =
+                    units::duration(value).map(|wait| wait.as_secs_f64().ceil().to_string());
                 self.add_header("retry-after", seconds.as_deref().unwrap_or(value))?;
             }
             Opt::RetryAfterDate => {

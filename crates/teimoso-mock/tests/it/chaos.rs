@@ -53,6 +53,19 @@ fn latency_holds_back_the_answer_but_not_the_write() {
 }
 
 #[test]
+fn a_write_is_counted_though_it_left_the_log_before_its_answer() {
+    let service = Mock::start("201:hold").unwrap();
+    let config = Config::new("pass").unwrap().upstream(service.url()).log_limit(1);
+    let chaos = Mock::with(config).unwrap();
+    let clients = ["a", "b"].map(|key| start_payment(&chaos, key, "1"));
+    wait(&service, |counts| counts.waiting == 2);
+    service.release();
+    assert_eq!(clients.map(|client| finish(client).status()), [201, 201]);
+    assert_eq!((chaos.counts().resources, chaos.counts().duplicates), (2, 1));
+    assert!(chaos.requests()[0].applied());
+}
+
+#[test]
 fn large_bodies_stream_through_and_a_real_answer_can_be_cut() {
     let service = Mock::start("201:size=1MiB,200:body=abcdef").unwrap();
     let chaos = in_front_of(service.url(), "pass,cut:commit");

@@ -79,7 +79,8 @@ fn a_delay_and_the_latency_come_before_the_answer() {
 
 #[test]
 fn retry_after_goes_out_as_written_or_in_seconds() {
-    for (value, sent) in [("5", "5"), ("2min", "120"), ("0.503", "0.503"), ("-5", "-5"), ("", "")] {
+    let as_written = ["5", "0.503", "-5", ""].map(|value| (value, value));
+    for (value, sent) in [("2min", "120"), ("1500ms", "2")].into_iter().chain(as_written) {
         let mock = Mock::start(&format!("429:retry-after={value}")).unwrap();
         assert_eq!(get(&mock, "/").header("retry-after"), Some(sent));
     }
