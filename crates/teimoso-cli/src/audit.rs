@@ -41,7 +41,7 @@ Examples:
 Checks: retries_transient, stops_on_permanent, backs_off, jitters, honours_retry_after_seconds,
 honours_retry_after_date, survives_long_retry_after, gives_up, times_out, writes_once, keeps_key
 
-The command is run up to a hundred times, several at once, for about a minute at most.";
+The command is run up to 250 times, several at once, for about a minute at most.";
 
 fn patience(text: &str) -> std::result::Result<Duration, String> {
     Some(units::duration(text)?)
@@ -50,6 +50,7 @@ fn patience(text: &str) -> std::result::Result<Duration, String> {
 }
 
 pub fn run(args: Args) -> Result {
+    args.results.clear_junit()?;
     let mut checks = Check::ALL.to_vec();
     checks.retain(|check| args.only.is_empty() || args.only.contains(check));
     let (program, patience) =

@@ -12,8 +12,17 @@ pub fn block_on<T>(work: impl Future<Output = T>) -> Result<T> {
 
 /// Runs `work` on this thread. A request to stop drops it, so that it cleans up, and gives `None`.
 pub fn or_signal<T>(work: impl Future<Output = T>) -> Result<Option<T>> {
+    until_stopped(None, work)
+}
+
+/// As [`or_signal`], for work with children that a hangup would otherwise leave behind.
+pub fn or_signal_or_hangup<T>(work: impl Future<Output = T>) -> Result<Option<T>> {
+    until_stopped(Some(Signal::Stop), work)
+}
+
+fn until_stopped<T>(hangup: Option<Signal>, work: impl Future<Output = T>) -> Result<Option<T>> {
     block_on(async {
-        let mut signals = Signals::new(false).map_err(cannot_start)?;
+        let mut signals = Signals::new(hangup).map_err(cannot_start)?;
         Ok(tokio::select! {
             biased;
             _ = signals.next() => None,
@@ -40,21 +49,21 @@ pub struct Signals {
 
 impl Signals {
     pub fn with_reload() -> Result<Self> {
-        Self::new(true).map_err(cannot_start)
+        Self::new(Some(Signal::Reload)).map_err(cannot_start)
     }
 }
 
 #[cfg(unix)]
 impl Signals {
-    fn new(reload: bool) -> io::Result<Self> {
+    fn new(hangup: Option<Signal>) -> io::Result<Self> {
         use tokio::signal::unix::{SignalKind, signal};
 
         let mut streams = vec![
             (signal(SignalKind::interrupt())?, Signal::Stop),
             (signal(SignalKind::terminate())?, Signal::Stop),
         ];
-        if reload {
-            streams.push((signal(SignalKind::hangup())?, Signal::Reload));
+        if let Some(meaning) = hangup {
+            streams.push((signal(SignalKind::hangup())?, meaning));
         }
         Ok(Self { streams })
     }
@@ -74,7 +83,7 @@ impl Signals {
 
 #[cfg(not(unix))]
 impl Signals {
-    fn new(_reload: bool) -> io::Result<Self> {
+    fn new(_hangup: Option<Signal>) -> io::Result<Self> {
         Ok(Self {})
     }
 

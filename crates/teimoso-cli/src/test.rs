@@ -37,6 +37,7 @@ A scenario:
   total_time = "..5s""#;
 
 pub fn run(args: Args) -> Result {
+    args.results.clear_junit()?;
     let scenarios = scenario::load(&args.scenarios)?;
     let running = |left| format!("{left} to go");
     let mut left = scenarios.len();

@@ -24,17 +24,29 @@ pub struct Args {
 }
 
 impl Args {
-    /// Runs `work` under a spinner. The JUnit file is emptied first, so that a wrong path costs no
-    /// wait and a run that breaks off leaves no earlier run's results.
+    /// Comes first, so that a wrong path costs no wait and a run that breaks off leaves no earlier
+    /// run's results.
+    pub fn clear_junit(&self) -> Result {
+        if let Some(path) = &self.junit
+            && path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("toml"))
+        {
+            return Err(Error::usage(format!(
+                "--junit would write XML over {}; give it a name such as results.xml",
+                path.display()
+            )));
+        }
+        self.write_junit("").map_err(Error::usage)
+    }
+
+    /// Runs `work` under a spinner.
     pub fn run<T>(
         &self,
         doing: String,
         work: impl AsyncFnOnce(&ProgressBar) -> Result<T>,
     ) -> Result<T> {
-        self.write_junit("").map_err(Error::usage)?;
         let spinner = ProgressBar::new_spinner().with_message(doing);
         spinner.enable_steady_tick(Duration::from_millis(120));
-        let done = interrupt::or_signal(work(&spinner));
+        let done = interrupt::or_signal_or_hangup(work(&spinner));
         spinner.finish_and_clear();
         done?.unwrap_or_else(|| Err(Error::failed("interrupted")))
     }

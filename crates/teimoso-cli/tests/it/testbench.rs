@@ -57,8 +57,14 @@ fn a_failed_scenario_exits_1_and_is_told_in_text_json_and_junit() {
     fs::remove_file(folder.path().join("b.toml")).unwrap();
     assert_eq!(run(&[]).status.code(), Some(0));
     fs::write(folder.path().join("c.toml"), "mock = {}\nclient.command = 'true'").unwrap();
-    let refused = run(&[]);
+    let refused = run(&["--junit", junit.to_str().unwrap()]);
     assert_eq!((refused.status.code(), stdout(&refused).as_str()), (Some(2), ""));
+    assert_eq!(fs::read_to_string(&junit).unwrap(), "");
+
+    let good = folder.path().join("a.toml");
+    let slip = run(&["--junit", good.to_str().unwrap()]);
+    assert!(slip.status.code() == Some(2) && stderr(&slip).contains("results.xml"));
+    assert_eq!(fs::read_to_string(good).unwrap(), scenario("good", 1));
 }
 
 #[test]
@@ -101,7 +107,7 @@ fn an_audit_that_cannot_be_made_exits_2() {
 
 #[test]
 fn a_hung_command_is_ended_with_its_children_on_a_timeout_and_on_a_signal() {
-    for signal in [false, true] {
+    for signal in [None, Some("INT"), Some("HUP")] {
         // Each child holds a connection to us for as long as it lives. `timeout` leaves the group.
         let witness = TcpListener::bind("127.0.0.1:0").unwrap();
         let hang = format!("curl -s http://{}", witness.local_addr().unwrap());
@@ -110,8 +116,11 @@ fn a_hung_command_is_ended_with_its_children_on_a_timeout_and_on_a_signal() {
             teimoso(&["audit", "--only", "gives_up", "--patience", "1s", "sh", "-c", &script]);
         let mut audit = audit.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
         let children: Vec<_> = witness.incoming().take(2).map(Result::unwrap).collect();
-        if signal {
-            Command::new("sh").args(["-c", &format!("kill -INT {}", audit.id())]).status().unwrap();
+        if let Some(signal) = signal {
+            Command::new("sh")
+                .args(["-c", &format!("kill -{signal} {}", audit.id())])
+                .status()
+                .unwrap();
         }
         assert_eq!(audit.wait().unwrap().code(), Some(1));
         for mut child in children {
