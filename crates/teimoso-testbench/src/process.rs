@@ -80,7 +80,7 @@ async fn keep_end(mut pipe: impl AsyncRead + Unpin, output: Arc<Mutex<Vec<u8>>>)
     }
 }
 
-/// Dropping it kills the command and all that the command started.
+/// Dropping it kills the command, its process group, and the descendants that can still be found.
 pub(crate) struct Process {
     // First, so that it is dropped while its children can still be found through it.
     family: Family,

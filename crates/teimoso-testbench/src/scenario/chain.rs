@@ -92,7 +92,10 @@ impl<'a> Chain<'a> {
             if !step.every.0.is_zero() {
                 sleep_until(started + step.every.0 * (n - 1)).await;
             }
-            let (calls, ending, story) = make_call(self.request(step, n)?, step).await;
+            let (request, values) = self.request(step, n)?;
+            let (mut calls, ending, story) = make_call(request, step).await;
+            // The mock may find a key in a header that the policy does not know for one.
+            calls.keys.get_or_insert_default().extend(values);
             let which = if step.calls() > 1 { format!(" call {n}") } else { String::new() };
             let what = format!("step {number}{which} {story}");
             self.notebook.open().moments.push(Moment { at: self.mock.started().elapsed(), what });
@@ -109,7 +112,8 @@ impl<'a> Chain<'a> {
             .await
     }
 
-    fn request(&self, step: &Step, n: u32) -> Result<Request, String> {
+    /// The request, and the values of the step's own headers in it.
+    fn request(&self, step: &Step, n: u32) -> Result<(Request, Vec<String>), String> {
         let fill = |text: &str, escape: fn(&str) -> String| {
             template::fill(text, |name| match self.saved.get(name) {
                 Some(value) => Ok(escape(value)),
@@ -117,10 +121,16 @@ impl<'a> Chain<'a> {
                 None => Err(format!("`{name}` was not saved")),
             })
         };
-        let url = format!("{}{}", self.mock.url(), fill(step.path(), template::for_url)?);
-        let mut request = self.client.request(step.method()?, url);
+        let path = match step.link() {
+            Some(name) => self.path_of(name, &fill(step.path(), str::to_owned)?)?,
+            None => fill(step.path(), template::for_url)?,
+        };
+        let mut request = self.client.request(step.method()?, format!("{}{path}", self.mock.url()));
+        let mut values = Vec::new();
         for (name, value) in &step.headers {
-            request = request.header(name, fill(value, str::to_owned)?);
+            let value = fill(value, str::to_owned)?;
+            values.push(value.trim().to_owned());
+            request = request.header(name, value);
         }
         if let Some(body) = &step.body {
             let is_json = template::is_json(body);
@@ -130,7 +140,19 @@ impl<'a> Chain<'a> {
             request =
                 request.body(fill(body, if is_json { template::for_json } else { str::to_owned })?);
         }
-        Ok(if step.idempotent.0 { request.idempotent() } else { request })
+        Ok((if step.idempotent.0 { request.idempotent() } else { request }, values))
+    }
+
+    /// The path that a saved link names at the mock.
+    fn path_of(&self, name: &str, link: &str) -> Result<String, String> {
+        // Anything but a slash, put after the mock's address, could name another host.
+        match link.strip_prefix(self.mock.url()).unwrap_or(link) {
+            path if path.starts_with('/') => Ok(path.to_owned()),
+            _ => Err(format!(
+                "`{name}` is {}, which is not at the mock; save a path that starts with /",
+                words::quoted(link)
+            )),
+        }
     }
 }
 

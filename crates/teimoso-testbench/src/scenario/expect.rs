@@ -22,7 +22,7 @@ pub(super) struct Expect {
     contains: Option<String>,
     stop: Option<Word<Option<Stop>>>,
     outcome: Option<Word<Option<Outcome>>>,
-    pub attempts: Option<Range<u32>>,
+    attempts: Option<Range<u32>>,
     gaps: Option<Vec<Range<Duration>>>,
     total_time: Option<Range<Duration>>,
     resources: Option<Range<u32>>,
@@ -47,8 +47,21 @@ impl Expect {
         self.compare(&Seen::default(), "").is_empty()
     }
 
-    /// An expectation that this kind of client can give no evidence for, and why.
+    pub fn wants_no_attempt(&self) -> bool {
+        self.attempts.as_ref().is_some_and(|range| matches!(range.ends(), [_, Some(0)]))
+    }
+
+    /// An expectation that says nothing, or that this kind of client can give no evidence for, and
+    /// why.
     pub fn misfit(&self, is_command: bool) -> Option<(&'static str, String)> {
+        if self.contains.as_deref() == Some("") {
+            let cause = "`contains` is empty, so it cannot fail; write the text to look for";
+            return Some(("contains", cause.to_owned()));
+        }
+        if self.served.iter().flat_map(Range::ends).flatten().any(|share| share > 1.0) {
+            let cause = "`served` is a share, of at most 1; write a percentage, as in \"99%..\"";
+            return Some(("served", cause.to_owned()));
+        }
         let needs_steps = [
             ("status", self.status.is_some()),
             ("stop", self.stop.is_some()),
@@ -145,13 +158,21 @@ fn one_key(expected: bool, seen: &Seen) -> Comparison {
     let unkeyed = writes.iter().filter(|write| write.key().is_none()).count();
     let one_each = match &seen.calls.keys {
         Some(known) => keys.is_subset(&known.iter().map(String::as_str).collect()),
-        None => keys.len() == seen.calls.made as usize,
+        None => keys.len() <= (seen.calls.made as usize).saturating_sub(reads(seen)).max(1),
     };
     let mut found = format!("{} in {}", count(keys.len(), "key"), count(writes.len(), "write"));
     if unkeyed > 0 {
         found += &format!(", {unkeyed} without one");
     }
     row(expected, found, expected == (one_each && unkeyed == 0 && !writes.is_empty()))
+}
+
+/// How many of a command's calls, at least, were not writes: each has one path and ends at a success.
+fn reads(seen: &Seen) -> usize {
+    let reads = seen.requests.iter().filter(|request| !request.is_write());
+    let paths: BTreeSet<_> = reads.clone().map(Request::path).collect();
+    let whole = reads.filter(|read| read.fault().is_none() && !read.abandoned());
+    whole.filter(|read| matches!(read.status(), Some(200..300))).count().max(paths.len())
 }
 
 fn breaker(expected: &[Word<BreakerState>], seen: &[BreakerState]) -> Comparison {

@@ -98,6 +98,12 @@ impl Step {
         self.path.as_deref().unwrap_or("/")
     }
 
+    /// The saved value that is the whole path, if one is.
+    pub fn link(&self) -> Option<&str> {
+        let name = self.path().strip_prefix('{')?.strip_suffix('}')?;
+        (template::is_name(name) && name != CALL_NUMBER).then_some(name)
+    }
+
     pub fn concurrency(&self) -> u32 {
         self.concurrency.map_or(1, |count| count.0)
     }
@@ -115,7 +121,7 @@ impl Step {
         };
         self.method().map_err(|cause| ("method", cause))?;
         // Anything else, put after the mock's address, could name another host.
-        if !fill("path", self.path())?.starts_with('/') {
+        if !fill("path", self.path())?.starts_with('/') && self.link().is_none() {
             return Err(("path", "a path starts with /; the mock's URL goes before it".to_owned()));
         }
         fill("body", self.body.as_deref().unwrap_or(""))?;

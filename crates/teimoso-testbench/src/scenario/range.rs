@@ -25,6 +25,10 @@ impl Bound for Duration {
 }
 
 impl<T: Bound> Range<T> {
+    pub fn ends(&self) -> [Option<T>; 2] {
+        [self.least, self.most]
+    }
+
     pub fn contains(&self, value: T) -> bool {
         self.least.is_none_or(|least| least <= value) && self.most.is_none_or(|most| value <= most)
     }

@@ -118,7 +118,7 @@ async fn play_against(mock: &Mock, scenario: &Scenario, notebook: &Notebook) -> 
     // A command that is misspelt or crashes would meet most limits.
     if matches!(scenario.client, Client::Command(..))
         && seen.attempts == 0
-        && scenario.expect.attempts.is_none()
+        && !scenario.expect.wants_no_attempt()
     {
         return Err(
             "the command made no request; if that is meant, expect `attempts = 0`".to_owned()

@@ -30,7 +30,7 @@ pub(super) struct Calls {
     pub made: u32,
     pub served: u32,
     pub fallbacks: u32,
-    /// The key of each call that has one, where we made the calls.
+    /// All that may be the key of a call, where we made the calls.
     pub keys: Option<Vec<String>>,
 }
 

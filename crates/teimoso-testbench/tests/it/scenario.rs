@@ -94,6 +94,56 @@ async fn one_key_needs_a_write_and_a_key_on_each() {
 }
 
 #[tokio::test]
+async fn one_key_allows_a_command_a_key_for_each_call_that_is_a_write() {
+    for (reads, keys, holds) in [(1, "a a", true), (1, "a b", false), (2, "a b", false)] {
+        assert_passes(&format!(
+            "mock.script = '503,pass'\nexpect.one_key = {holds}\nclient.calls = {}
+            client.command = '''
+                for key in {keys}; do curl -s -d x -H Idempotency-Key:$key $TEIMOSO_URL; done
+                curl -s $TEIMOSO_URL/?[1-{reads}]'''",
+            reads + 1
+        ))
+        .await;
+    }
+}
+
+#[tokio::test]
+async fn one_key_knows_a_key_in_a_steps_own_header() {
+    let step = "{ body = 'x', repeat = 2, headers.X-Idempotency-Key = 'k{n}' }";
+    assert_passes(&format!("mock = {{}}\nclient.steps = [{step}]\nexpect.one_key = true")).await;
+}
+
+#[tokio::test]
+async fn a_saved_link_is_followed_only_to_the_mock() {
+    let other = teimoso_mock::Mock::start("200").unwrap();
+    let host = other.address();
+    let follow = async |link: &str| {
+        play(&format!(
+            "mock.script = [{{ status = 201, headers.Location = '{link}' }}, {{ status = 200 }}]
+            client.steps = [{{ save.next = 'header:Location' }}, {{ path = '{{next}}' }}]
+            expect.attempts = 2"
+        ))
+        .await
+    };
+    for path in ["/jobs/a%20b".to_owned(), format!("//{host}/a")] {
+        let played = follow(&format!("{path}?page=2")).await;
+        assert!(played.to_string().contains(&format!("#2 GET {path} -> 200")), "{played}");
+    }
+    for link in [format!("http://{host}/a"), format!("@{host}/a")] {
+        assert!(follow(&link).await.error.unwrap().contains("not at the mock"));
+    }
+    assert!(other.requests().is_empty());
+}
+
+#[tokio::test]
+async fn a_command_may_make_no_request_only_if_none_is_expected() {
+    for (attempts, verdict) in [("0", Verdict::Pass), ("'..3'", Verdict::Fail)] {
+        let text = format!("mock = {{}}\nclient.command = 'true'\nexpect.attempts = {attempts}");
+        assert_eq!(play(&text).await.result, verdict);
+    }
+}
+
+#[tokio::test]
 async fn a_later_step_uses_saved_values_escaped_for_their_place() {
     assert_passes(
         r#"
@@ -204,6 +254,11 @@ fn a_wrong_scenario_is_refused_with_its_line_and_the_cause() {
         (steps, "expect.attempts = '3..2'", "allows nothing"),
         (steps, "expect.total_time = '5s'", "write a range"),
         (steps, "expect.breaker = ['opne']", "did you mean \"open\"?"),
+        (steps, "expect.served = '..99'", ":3: `served` is a share"),
+        (steps, "expect.served = '99..'", "99%"),
+        (steps, "expect.contains = ''", ":3: `contains` is empty"),
+        ("client.steps = [{ path = '{n}' }]", expect, "a path starts with /"),
+        ("client.steps = [{ path = '{id}' }]", expect, "no earlier step saves `id`"),
         (steps, "expect.exit_code = 0", ":3: `exit_code` can be seen only"),
         (command, "expect.breaker = []", ":3: `breaker` can be seen only"),
         ("client = {}", expect, "does nothing"),
