@@ -30,15 +30,18 @@ def send(key):
 def asked_wait(headers):
     value = headers.get("retry-after", "")
     if value.isdigit():
-        return None if flaw == "ignores_seconds" else int(value)
+        return None if flaw == "ignores_seconds" or "deaf" in flaw else int(value)
     if not value or flaw == "ignores_date":
         return None
-    if flaw == "chokes_on_date":
+    if flaw.startswith("chokes_on_date"):
         return int(value)
     return (int(value[-6:-4]) - int(headers["date"][-6:-4])) % 60
 
 
 def backoff(retry):
+    if flaw.startswith("slow_and_deaf"):
+        # As long as the audit first asks it to wait.
+        return 3.2
     if flaw == "no_jitter":
         # Long, so that no delay on a busy machine is large beside it.
         return 3.5**retry
@@ -47,13 +50,13 @@ def backoff(retry):
 
 
 key = os.urandom(8).hex()
-attempts = {"no_retry": 1, "declines_unkeyed": 1, "endless": 500}.get(flaw, 4)
+attempts = {"no_retry": 1, "declines_unkeyed": 1, "slow_and_deaf": 2, "endless": 500}.get(flaw, 4)
 for retry in range(attempts):
     status, headers = send(key)
     if status < 400:
         sys.exit(0)
     permanent = status < 500 and status != 429 and flaw != "retries_permanent"
-    if permanent or retry + 1 == attempts:
+    if permanent or (flaw.endswith("429_only") and status != 429) or retry + 1 == attempts:
         break
     wait = asked_wait(headers)
     if wait and wait > 30 and flaw != "sleeps_a_day":

@@ -72,6 +72,8 @@ type Judged = Result<(Verdict, String), String>;
 
 /// The wait that the Retry-After checks ask for. A date is a second longer, as it has no fractions.
 const ASKED: Duration = Duration::from_secs(3);
+/// The most that they ask of a client whose own waits are as long as that.
+const MOST_ASKED: Duration = Duration::from_secs(15);
 /// Timers may fire this much early.
 const EARLY: Duration = Duration::from_millis(100);
 /// More attempts at one call than this is hammering, even if it ends.
@@ -121,23 +123,34 @@ async fn stops_on_permanent(bench: &Bench<'_>) -> Judged {
 
 async fn backs_off(bench: &Bench<'_>) -> Judged {
     let waits = bench.waits().await?;
-    Ok(if waits.retries() { waits.growth() } else { no_retry(bench) })
+    Ok(if waits.retries() {
+        waits.growth()
+    } else {
+        waits.out_of_time().unwrap_or_else(|| no_retry(bench))
+    })
 }
 
 async fn jitters(bench: &Bench<'_>) -> Judged {
     let waits = bench.waits().await?;
-    Ok(if waits.retries() { waits.jitter() } else { no_retry(bench) })
+    Ok(if waits.retries() {
+        waits.jitter()
+    } else {
+        waits.out_of_time().unwrap_or_else(|| no_retry(bench))
+    })
 }
 
 async fn honours_retry_after_seconds(bench: &Bench<'_>) -> Judged {
-    let seconds = ASKED.as_secs();
-    honours(bench, &format!("retry-after={seconds}"), &format!("Retry-After: {seconds}")).await
+    honours(bench, Form::Seconds).await
 }
 
 async fn honours_retry_after_date(bench: &Bench<'_>) -> Judged {
-    let seconds = ASKED.as_secs() + 1;
-    let asked = format!("a Retry-After date {seconds} s ahead");
-    honours(bench, &format!("retry-after-date={seconds}"), &asked).await
+    honours(bench, Form::Date).await
+}
+
+#[derive(Clone, Copy)]
+enum Form {
+    Seconds,
+    Date,
 }
 
 /// Tries both statuses that carry the header, since a client may retry only one of them.
@@ -154,30 +167,56 @@ fn soonest(trials: &[Trial]) -> Option<(Duration, &Trial)> {
     trials.iter().filter_map(|trial| Some((trial.waits().next()?, trial))).min_by_key(|pair| pair.0)
 }
 
-async fn honours(bench: &Bench<'_>, option: &str, asked: &str) -> Judged {
-    let trials = ask_to_wait(bench, option, PATIENCE).await?;
-    if let Some(trial) = trials.iter().find(|trial| !trial.retried() && trial.exit.is_none()) {
-        return Ok((Fail, format!("was still waiting {} after {asked}", time(trial.lasted))));
-    }
-    let Some((wait, trial)) = soonest(&trials) else {
-        if !bench.run("503,pass", 2, PATIENCE).await?.retried() {
-            return Ok(no_retry(bench));
-        }
-        // Giving up is right if the wait is over its cap, but then it would give up on this too.
-        let longer = format!("retry-after={}", ASKED.as_secs() + 1);
-        return Ok(match soonest(&ask_to_wait(bench, &longer, PATIENCE).await?) {
-            Some(_) => (Fail, format!("gave up on {asked}, but not on as long a wait in seconds")),
-            None => (Skipped, format!("it gave up on {asked}, which may be over its cap")),
-        });
-    };
-    let seen = format!("came back {} after {} with {asked}", time(wait), met(trial));
-    if wait + EARLY < ASKED {
-        return Ok((Fail, seen));
-    }
-    Ok(match bench.waits().await?.first() {
-        own if own + EARLY < ASKED => (Pass, seen),
-        own => (Skipped, format!("{seen}, but waits up to {} without the header", time(own))),
+async fn honours(bench: &Bench<'_>, form: Form) -> Judged {
+    let (judged, obeyed) = obeys(bench, form, ASKED).await?;
+    let Some(wait) = obeyed else { return Ok(judged) };
+    // It might have waited as long unasked. With no sample of its own waits, this may be one.
+    let own = bench.waits().await?.first().unwrap_or(wait);
+    let above = Duration::from_secs(own.mul_f64(1.25).as_secs() + 1);
+    Ok(if above <= ASKED {
+        judged
+    } else if above <= MOST_ASKED {
+        obeys(bench, form, above).await?.0
+    } else {
+        (Skipped, format!("{}, but may wait {} without the header", judged.1, time(own)))
     })
+}
+
+/// Asks for a wait of `least`. With a pass comes the wait that the client took.
+async fn obeys(
+    bench: &Bench<'_>,
+    form: Form,
+    least: Duration,
+) -> Result<((Verdict, String), Option<Duration>), String> {
+    let (seconds, longer) = (least.as_secs(), least.as_secs() + 1);
+    let (option, asked) = match form {
+        Form::Seconds => (format!("retry-after={seconds}"), format!("Retry-After: {seconds}")),
+        Form::Date => {
+            (format!("retry-after-date={longer}"), format!("a Retry-After date {longer} s ahead"))
+        }
+    };
+    let trials = ask_to_wait(bench, &option, PATIENCE).await?;
+    let waiting = trials.iter().find(|trial| !trial.retried() && trial.exit.is_none());
+    let judged = if let Some(trial) = waiting {
+        (Fail, format!("was still waiting {} after {asked}", time(trial.lasted)))
+    } else if let Some((wait, trial)) = soonest(&trials) {
+        let seen = format!("came back {} after {} with {asked}", time(wait), met(trial));
+        return Ok(if wait + EARLY < least {
+            ((Fail, seen), None)
+        } else {
+            ((Pass, seen), Some(wait))
+        });
+    } else if soonest(&ask_to_wait(bench, &format!("retry-after={longer}"), PATIENCE).await?)
+        .is_some()
+    {
+        // Giving up is right if the wait is over its cap, but then it would give up on this too.
+        (Fail, format!("gave up on {asked}, but not on as long a wait in seconds"))
+    } else if least > ASKED || bench.run("503,pass", 2, PATIENCE).await?.retried() {
+        (Skipped, format!("it gave up on {asked}, which may be over its cap"))
+    } else {
+        no_retry(bench)
+    };
+    Ok((judged, None))
 }
 
 async fn survives_long_retry_after(bench: &Bench<'_>) -> Judged {
@@ -242,7 +281,8 @@ async fn writes_once(bench: &Bench<'_>) -> Judged {
     if !bench.call.is_write() {
         return Ok(not_a_write(&bench.call));
     }
-    let lost = ["504:commit,pass", "503:commit,pass", "reset:commit,pass"];
+    let lost = ["504", "503", "502", "500", "reset"].map(|step| format!("{step}:commit,pass"));
+    let lost = lost.each_ref().map(String::as_str);
     let unanswered = bench.run("hang:commit,pass", 2, bench.patience);
     let (mut trials, unanswered) = try_join(bench.run_each(lost, PATIENCE), unanswered).await?;
     trials.push(unanswered);
@@ -259,7 +299,7 @@ async fn writes_once(bench: &Bench<'_>) -> Judged {
         } else {
             "not sent again"
         };
-        (Pass, format!("an applied write that met a 504, a 503, a reset or silence was {how}"))
+        (Pass, format!("an applied write that met a 5xx, a reset or silence was {how}"))
     })
 }
 

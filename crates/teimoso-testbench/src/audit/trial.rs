@@ -9,13 +9,16 @@ use tokio::{
     time::{Instant, sleep, timeout, timeout_at},
 };
 
-use super::{PATIENCE, waits::Waits};
+use super::{
+    PATIENCE,
+    waits::{SAMPLES, Waits},
+};
 use crate::{Program, words};
 
 /// The longest that one run keeps the others from starting.
 const TURN: Duration = Duration::from_secs(1);
-/// How many runs sample the waits, and how many more if those leave a doubt.
-const SAMPLES: [usize; 2] = [24, 48];
+/// A sample ends at this many requests.
+const SAMPLED: usize = 5;
 /// No further sample starts after this, so that a client that is slow to start is still on time.
 const SAMPLING: Duration = Duration::from_secs(30);
 
@@ -124,7 +127,7 @@ impl<'a> Bench<'a> {
 
     async fn sample_waits(&self) -> Result<Waits, String> {
         let (mut runs, mut lags) = (Vec::new(), Vec::new());
-        let mut waits = Waits::default();
+        let (mut waits, mut cut_short) = (Waits::default(), false);
         for count in SAMPLES {
             let samples = try_join_all((0..count).map(|_| self.sample()));
             let trials = tokio::select! {
@@ -132,7 +135,10 @@ impl<'a> Bench<'a> {
                 never = measure_lag(&mut lags) => match never {},
             };
             runs.extend(trials.iter().flatten().map(|trial| trial.waits().collect()));
+            let unfinished = |trial: &Trial| trial.exit.is_none() && trial.requests.len() < SAMPLED;
+            cut_short |= trials.iter().flatten().any(unfinished);
             waits = Waits::new(&runs, &lags);
+            waits.cut_short = cut_short;
             if !waits.needs_more() {
                 break;
             }
@@ -148,7 +154,7 @@ impl<'a> Bench<'a> {
         if elapsed > SAMPLING {
             return Ok(None);
         }
-        self.run_in_turn(turn, "503", 5, PATIENCE - elapsed).await.map(Some)
+        self.run_in_turn(turn, "503", SAMPLED as u64, PATIENCE - elapsed).await.map(Some)
     }
 }
 

@@ -4,12 +4,16 @@ use std::time::Duration;
 
 use crate::{junit::Verdict, words};
 
+/// How many runs sample the waits, and how many more each time that a doubt is left.
+pub(super) const SAMPLES: [usize; 5] = [24, 48, 48, 48, 48];
 /// Fewer samples of a wait than this say nothing of its spread.
 const FEW: usize = 8;
-/// With this many, even a doubling hidden under full jitter is six standard errors wide.
-const PLENTY: usize = 64;
-/// Standard errors by which a difference must stand out: chance does that once in 4,000 times.
-const SURE: f64 = 3.5;
+/// With this many, the ends of a wait's range are known.
+const PLENTY: usize = 100;
+/// Standard errors by which a difference must stand out: chance does that once in 30,000 times.
+const SURE: f64 = 4.0;
+/// Chance leaves so many waits outside each other's range once in 7,000 times.
+const MANY_OUTSIDE: usize = 22;
 /// Seconds under which a wait is no more than the cost of sending again.
 const NO_WAIT: f64 = 0.015;
 /// Seconds under which a spread may be no more than scheduling.
@@ -23,26 +27,45 @@ pub(super) struct Waits {
     runs: usize,
     /// How late the machine is at worst, nine times in ten.
     lag: f64,
+    /// Whether time ran out on a run that might have retried again.
+    pub cut_short: bool,
 }
 
 impl Waits {
     pub fn new(runs: &[Vec<Duration>], lags: &[Duration]) -> Self {
         let nth = |n| sorted(runs.iter().filter_map(move |run: &Vec<Duration>| run.get(n)));
         let by_retry = (0..4).map(nth).take_while(|waits| 2 * waits.len() > runs.len()).collect();
-        Self { by_retry, runs: runs.len(), lag: quantile(&sorted(lags), 0.9) }
+        Self { by_retry, runs: runs.len(), lag: quantile(&sorted(lags), 0.9), cut_short: false }
     }
 
     pub fn retries(&self) -> bool {
         !self.by_retry.is_empty()
     }
 
-    /// The longest first wait, outliers aside.
-    pub fn first(&self) -> Duration {
-        Duration::from_secs_f64(self.by_retry.first().map_or(0.0, |waits| quantile(waits, 0.9)))
+    /// The longest first wait, outliers aside, if there was one.
+    pub fn first(&self) -> Option<Duration> {
+        self.by_retry.first().map(|waits| Duration::from_secs_f64(quantile(waits, 0.9)))
     }
 
     pub fn needs_more(&self) -> bool {
-        self.retries() && [self.growth().0, self.jitter().0].contains(&Verdict::Skipped)
+        let jitter_in_doubt = self.runs <= SAMPLES[0] && self.jitter().0 == Verdict::Skipped;
+        self.retries() && (self.growth().0 == Verdict::Skipped || jitter_in_doubt)
+    }
+
+    /// Why no retry was seen, if that is not the client's choice.
+    pub fn out_of_time(&self) -> Option<(Verdict, String)> {
+        let slow = || (Verdict::Skipped, "time ran out before its first retry".to_owned());
+        self.too_few().filter(|_| self.runs == 0).or(self.cut_short.then(slow))
+    }
+
+    /// How many last waits are `margin` above the range of the first, and first waits as far below
+    /// that of the last. Jitter blurs a mean, but hardly the ends of its range.
+    fn outside(&self, margin: f64) -> usize {
+        let [first, .., last] = self.by_retry.as_slice() else { return 0 };
+        // The two longest may be stalls.
+        let ([.., top, _, _], [bottom, ..]) = (first.as_slice(), last.as_slice()) else { return 0 };
+        let above = last.iter().filter(|wait| **wait > top + margin);
+        above.count() + first.iter().filter(|wait| **wait < bottom - margin).count()
     }
 
     fn too_few(&self) -> Option<(Verdict, String)> {
@@ -64,14 +87,23 @@ impl Waits {
             [(only, _)] if *only < 4.0 * NO_WAIT => (Verdict::Fail, "retries at once"),
             [(first, first_error), .., (last, last_error)] => {
                 let doubt = SURE * first_error.hypot(*last_error);
-                if last - first > doubt.max(0.2 * first).max(NO_WAIT) {
+                let (growth, slight) = (last - first, (0.2 * first).max(NO_WAIT));
+                let noise = (0.03 * first).max(NO_WAIT) + 2.0 * self.lag;
+                // Chance leaves a few outside however many runs there are; growth leaves a share.
+                let same_range = |margin| self.outside(margin) <= self.runs / 12;
+                // The means settle narrow jitter. Wide jitter takes the ranges, and many runs.
+                let by_means = growth.max(0.0) + doubt < slight && same_range(noise);
+                let by_ranges =
+                    self.runs >= PLENTY && same_range(0.0) && growth < slight.min(0.65 * doubt);
+                if growth > doubt.max(slight) || self.outside(noise) >= MANY_OUTSIDE {
                     (Verdict::Pass, "its waits grow")
-                } else if last - first + doubt < (0.4 * first).max(NO_WAIT) || self.runs >= PLENTY {
+                } else if by_means || by_ranges {
                     (Verdict::Fail, "its waits do not grow")
                 } else {
                     (Verdict::Skipped, "too few runs to tell growth from chance")
                 }
             }
+            _ if self.cut_short => (Verdict::Skipped, "time ran out before a second retry"),
             _ => (Verdict::Pass, "waits before its only retry"),
         };
         (verdict, format!("{finding}; {seen}"))
@@ -139,9 +171,12 @@ mod tests {
             (0..retries).map(|n| Duration::from_secs_f64(late(n))).collect()
         };
         let lags = [Duration::from_millis(4)];
-        let mut runs: Vec<_> = (0..24).map(|_| run()).collect();
-        if Waits::new(&runs, &lags).needs_more() {
-            runs.extend((0..48).map(|_| run()));
+        let mut runs = Vec::new();
+        for count in SAMPLES {
+            runs.extend((0..count).map(|_| run()));
+            if !Waits::new(&runs, &lags).needs_more() {
+                break;
+            }
         }
         let waits = Waits::new(&runs, &lags);
         [waits.growth().0, waits.jitter().0]
@@ -151,9 +186,12 @@ mod tests {
     fn verdicts_hold_in_at_least_199_audits_of_200() {
         use Verdict::{Fail, Pass, Skipped};
         type Client = (&'static str, i32, fn(i32, f64) -> f64, [Verdict; 2]);
-        let clients: [Client; 8] = [
+        let clients: [Client; 11] = [
             ("full jitter", 3, |n, u| 0.5 * 2f64.powi(n) * u, [Pass, Pass]),
             ("full jitter, two retries", 2, |n, u| 0.5 * 2f64.powi(n) * u, [Pass, Pass]),
+            ("full jitter, times 1.5", 2, |n, u| 0.5 * 1.5f64.powi(n) * u, [Pass, Pass]),
+            ("doubling, plus up to 1 s", 2, |n, u| 0.15 * 2f64.powi(n) + u, [Pass, Pass]),
+            ("fixed, plus up to 1 s", 2, |_, u| 0.15 + u, [Fail, Pass]),
             ("+10%", 2, |n, u| 2f64.powi(n) * (1.0 + 0.1 * u), [Pass, Pass]),
             ("no jitter", 3, |n, _| 0.2 * 2f64.powi(n), [Pass, Fail]),
             ("fixed", 3, |_, _| 1.0, [Fail, Fail]),
@@ -162,9 +200,26 @@ mod tests {
             ("no wait", 3, |_, _| 0.0, [Fail, Skipped]),
         ];
         for (name, retries, wait, expected) in clients {
-            let wrong = (0..2000).filter(|&seed| audit(seed, retries, wait) != expected).count();
-            assert!(wrong <= 10, "{name}: {wrong} of 2000");
+            let audits = (0..2000).map(|seed| audit(seed, retries, wait));
+            let wrong: Vec<_> = audits.filter(|verdicts| *verdicts != expected).collect();
+            assert!(wrong.len() <= 10, "{name}: {} of 2000", wrong.len());
+            assert!(
+                expected[0] == Fail || wrong.iter().all(|[growth, _]| *growth != Fail),
+                "{name}"
+            );
         }
+    }
+
+    #[test]
+    fn runs_that_were_cut_short_do_not_show_that_there_is_no_further_retry() {
+        let waits = |run: &[Duration], cut_short| Waits {
+            cut_short,
+            ..Waits::new(&vec![run.to_vec(); 24], &[])
+        };
+        let growth = |cut_short| waits(&[Duration::from_secs(35)], cut_short).growth().0;
+        assert_eq!([growth(false), growth(true)], [Verdict::Pass, Verdict::Skipped]);
+        let all = [waits(&[], false), waits(&[], true), Waits::default()];
+        assert_eq!(all.map(|waits| waits.out_of_time().is_some()), [false, true, true]);
     }
 
     #[test]
