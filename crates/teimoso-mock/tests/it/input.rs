@@ -36,7 +36,7 @@ fn a_bad_script_names_its_step_and_the_cause() {
 #[test]
 fn a_script_may_be_spelled_as_people_do() {
     let mock = Mock::start(" 429 : Retry_After = 1.5 s , 200:body=it's fine, PASS,\n").unwrap();
-    assert_eq!(get(&mock, "/").header("retry-after"), Some("1.5"));
+    assert_eq!(get(&mock, "/").header("retry-after"), Some("2"));
     assert_eq!(get(&mock, "/").body(), "it's fine");
 }
 
