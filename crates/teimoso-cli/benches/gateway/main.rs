@@ -28,10 +28,11 @@ enum Case {
 
 #[derive(Parser)]
 struct Args {
-    #[arg(long, default_value_t = 5)]
+    /// Many short rounds share a virtual machine's changes of speed more evenly than a few long ones
+    #[arg(long, default_value_t = 21)]
     rounds: usize,
     /// The length of a round, for each proxy
-    #[arg(long, default_value_t = 3)]
+    #[arg(long, default_value_t = 1)]
     seconds: u64,
     cases: Vec<Case>,
     /// Cargo passes this
