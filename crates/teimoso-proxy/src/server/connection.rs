@@ -1,7 +1,7 @@
 //! One caller's connection: its limits, and what becomes of a call when the caller leaves.
 
 use std::{
-    cell::Cell,
+    cell::{Cell, RefCell},
     convert::Infallible,
     future::poll_fn,
     io,
@@ -111,7 +111,8 @@ pub(super) async fn serve(worker: Rc<Worker>, entrance: Entrance, mut socket: Tc
     }
 }
 
-/// Serves requests until the connection ends, or gives `None` if the caller stalls or must make room.
+/// Serves requests until the connection ends, or gives `None` if the caller leaves, stalls or must
+/// make room.
 async fn converse(caller: &Rc<Caller>, socket: &mut TcpStream) -> Option<hyper::Result<()>> {
     let service = service_fn(|request: Request<Incoming>| {
         caller.enter(Phase::Serving);
@@ -120,6 +121,7 @@ async fn converse(caller: &Rc<Caller>, socket: &mut TcpStream) -> Option<hyper::
         let call = Box::write(Box::new_uninit(), call::serve(caller.clone(), request));
         Serving { call: Some(Box::into_pin(call)), caller }
     });
+    let socket = &RefCell::new(socket);
     let io = TokioIo::new(Watched { socket, caller });
     let mut connection = pin!(
         http1::Builder::new()
@@ -127,6 +129,8 @@ async fn converse(caller: &Rc<Caller>, socket: &mut TcpStream) -> Option<hyper::
             .max_header_size(MAX_HEAD)
             // For the usual small message, a copy and a `send` cost less than a `writev`.
             .writev(false)
+            // hyper would watch for a hang-up with a second buffer for each request.
+            .half_close(true)
             .serve_connection(io, service)
     );
     let mut timer = pin!(sleep(HEAD_TIME));
@@ -151,6 +155,9 @@ async fn converse(caller: &Rc<Caller>, socket: &mut TcpStream) -> Option<hyper::
         if polled.is_ready() {
             return polled.map(Some);
         }
+        if caller.phase.get() == Phase::Serving && has_hung_up(&socket.borrow(), cx) {
+            return Poll::Ready(None);
+        }
         loop {
             if caller.phase.get() == Phase::Spare {
                 let room = &caller.worker.shared.room;
@@ -173,6 +180,10 @@ async fn converse(caller: &Rc<Caller>, socket: &mut TcpStream) -> Option<hyper::
         }
     })
     .await
+}
+
+fn has_hung_up(socket: &TcpStream, cx: &mut Context<'_>) -> bool {
+    matches!(socket.poll_peek(cx, &mut ReadBuf::new(&mut [0])), Poll::Ready(Ok(0) | Err(_)))
 }
 
 /// Closing with bytes unread would reset the connection, and the caller could lose our answer.
@@ -256,18 +267,19 @@ impl Body for Reply {
 }
 
 /// The socket, telling the connection's timer what moves.
-struct Watched<'a> {
-    socket: &'a mut TcpStream,
+struct Watched<'a, 's> {
+    socket: &'a RefCell<&'s mut TcpStream>,
     caller: &'a Caller,
 }
 
-impl AsyncRead for Watched<'_> {
+impl AsyncRead for Watched<'_, '_> {
     fn poll_read(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let polled = Pin::new(&mut (&mut self.socket).take(LONGEST_READ)).poll_read(cx, buffer);
+        let polled = Pin::new(&mut (&mut *self.socket.borrow_mut()).take(LONGEST_READ))
+            .poll_read(cx, buffer);
         if polled.is_ready() && matches!(self.caller.phase.get(), Phase::Idle | Phase::Spare) {
             self.caller.enter(Phase::Head);
         }
@@ -275,13 +287,13 @@ impl AsyncRead for Watched<'_> {
     }
 }
 
-impl AsyncWrite for Watched<'_> {
+impl AsyncWrite for Watched<'_, '_> {
     fn poll_write(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        let polled = Pin::new(&mut self.socket).poll_write(cx, bytes);
+        let polled = Pin::new(&mut *self.socket.borrow_mut()).poll_write(cx, bytes);
         if self.caller.blocked.replace(polled.is_pending()) != polled.is_pending() {
             self.caller.moved.set(true);
         }
@@ -294,7 +306,7 @@ impl AsyncWrite for Watched<'_> {
         Poll::Ready(Ok(()))
     }
 
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.socket).poll_shutdown(cx)
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut *self.socket.borrow_mut()).poll_shutdown(cx)
     }
 }

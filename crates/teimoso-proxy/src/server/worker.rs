@@ -29,7 +29,8 @@ use crate::{
     transport::Pool,
 };
 
-const SWEEP_EVERY: Duration = Duration::from_secs(5);
+/// Nothing else notices that an upstream has closed an idle connection, and may be waiting for us to.
+const SWEEP_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
 enum Order {

@@ -138,3 +138,14 @@ async fn a_hang_up_ends_a_wait() {
     drop(caller);
     client.until(|reply| reply.status == 200).await;
 }
+
+#[tokio::test]
+async fn a_hang_up_ends_a_silent_stream_and_frees_its_place() {
+    let script = "200:event=a:event=b:every=1h,204";
+    let (_mock, _gateway, client) = rig(script, "max_in_flight = 1\ntimeout.idle = '1h'").await;
+    let mut caller = client.raw("GET / HTTP/1.1\r\n\r\n").await;
+    head(&mut caller).await;
+    assert_eq!(client.get("/").await.summary(), "503 0 overloaded");
+    caller.shutdown().await.unwrap();
+    client.until(|reply| reply.status == 204).await;
+}

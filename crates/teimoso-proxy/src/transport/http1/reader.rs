@@ -50,7 +50,10 @@ impl Reader {
     }
 
     pub fn feed(&mut self, bytes: &[u8]) {
-        self.input = [&self.input, bytes].concat().into();
+        self.input = match self.input.is_empty() {
+            true => Bytes::copy_from_slice(bytes),
+            false => [&self.input, bytes].concat().into(),
+        };
     }
 
     /// The connection has ended. True if that is how this body ends.

@@ -80,7 +80,9 @@ impl Writer {
         while let Some(body) = &mut self.body {
             if body.is_end_stream() {
                 self.body = None;
-                self.buffer.extend_from_slice(if self.chunked { b"0\r\n\r\n" } else { b"" });
+                if self.chunked {
+                    self.buffer.extend_from_slice(b"0\r\n\r\n");
+                }
                 break;
             }
             if self.buffer.len() >= GATHER {
