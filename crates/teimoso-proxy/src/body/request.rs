@@ -152,9 +152,11 @@ pub(crate) enum RequestBody {
 }
 
 impl RequestBody {
-    /// Reads the body to its end, or to the first limit that it meets.
+    /// Reads the body to its end, or to the first limit that it meets. The rest then holds a clone
+    /// of `uploading`.
     pub async fn read(
         mut incoming: Incoming,
+        uploading: &Rc<()>,
         limits: &ReplayLimits,
         idle: Duration,
     ) -> Result<Self, CallerFault> {
@@ -178,7 +180,7 @@ impl RequestBody {
         }
         let mut blocks = keeper.finish();
         blocks.extend(Some(excess).filter(|excess| !excess.is_empty()));
-        let (blocks, rest) = (blocks.into_iter(), Some(incoming));
+        let (blocks, rest) = (blocks.into_iter(), Some((incoming, uploading.clone())));
         let body = Outgoing { blocks, rest, left: declared, upload: None };
         Ok(Self::Streamed(RefCell::new(Some(Box::new(body)))))
     }
@@ -223,7 +225,7 @@ impl RequestBody {
 #[derive(Debug)]
 pub(crate) struct Outgoing {
     blocks: vec::IntoIter<Bytes>,
-    rest: Option<Incoming>,
+    rest: Option<(Incoming, Rc<()>)>,
     left: Option<u64>,
     upload: Option<Rc<Upload>>,
 }
@@ -233,7 +235,7 @@ impl Outgoing {
         if let Some(block) = self.blocks.next() {
             return Poll::Ready(Some(Ok(block)));
         }
-        let Some(rest) = &mut self.rest else { return Poll::Ready(None) };
+        let Some((rest, _)) = &mut self.rest else { return Poll::Ready(None) };
         Poll::Ready(match ready!(Pin::new(rest).poll_frame(cx)) {
             Some(Ok(frame)) => Some(Ok(frame.into_data().unwrap_or_default())),
             Some(Err(_)) => Some(Err(CallerFault::Broken)),

@@ -48,7 +48,9 @@ impl Job {
         let idle = job.route().policy.timeout.idle;
         job.caller.patience.set(idle);
         let chunked = incoming.size_hint().exact().is_none();
-        job.body = RequestBody::read(incoming, &job.lane.upstream.replay, idle).await?;
+        job.body =
+            RequestBody::read(incoming, &job.caller.uploading, &job.lane.upstream.replay, idle)
+                .await?;
         if chunked && matches!(&job.body, RequestBody::Kept(blocks) if blocks.is_empty()) {
             // It would go with no length at all, to which some servers answer 411.
             job.headers.insert(CONTENT_LENGTH, 0.into());

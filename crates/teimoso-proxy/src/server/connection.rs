@@ -37,7 +37,8 @@ const LAST_ORDERS: Duration = Duration::from_secs(1);
 /// hyper doubles its buffer whenever a read fills it, and a long body has several buffers in flight.
 /// Reads that stay below 32 KiB keep them at that size.
 const LONGEST_READ: u64 = 31 << 10;
-const LINGER: Duration = Duration::from_secs(5);
+/// How long a caller who is still sending has to finish, and so to read an early answer.
+const LINGER: Duration = Duration::from_secs(30);
 const LINGER_SILENCE: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,6 +57,9 @@ pub(crate) struct Caller {
     /// How long the caller may leave an answer unread.
     pub patience: Cell<Duration>,
     pub receipts: Receipts,
+    /// A streamed body holds a clone until it has ended. The socket's end may come before that, with
+    /// the last chunks still in hyper's buffer.
+    pub uploading: Rc<()>,
     gone: Cell<bool>,
     phase: Cell<Phase>,
     blocked: Cell<bool>,
@@ -95,6 +99,7 @@ pub(super) async fn serve(worker: Rc<Worker>, entrance: Entrance, mut socket: Tc
         entrance,
         patience: Cell::new(HEAD_TIME),
         receipts: Receipts::default(),
+        uploading: Rc::default(),
         gone: Cell::new(false),
         phase: Cell::new(Phase::Head),
         blocked: Cell::new(false),
@@ -155,7 +160,9 @@ async fn converse(caller: &Rc<Caller>, socket: &mut TcpStream) -> Option<hyper::
         if polled.is_ready() {
             return polled.map(Some);
         }
-        if caller.phase.get() == Phase::Serving && has_hung_up(&socket.borrow(), cx) {
+        let waits =
+            caller.phase.get() == Phase::Serving && Rc::strong_count(&caller.uploading) == 1;
+        if waits && has_hung_up(&socket.borrow(), cx) {
             return Poll::Ready(None);
         }
         loop {

@@ -3,6 +3,7 @@
 use std::{
     cell::{Cell, RefCell},
     future::poll_fn,
+    io,
     pin::Pin,
     rc::Rc,
     sync::Arc,
@@ -16,7 +17,7 @@ use http_body::Body;
 use hyper::body::Incoming;
 use tokio::{
     sync::Mutex,
-    task::spawn_local,
+    task::{JoinHandle, spawn_local},
     time::{Instant, timeout},
 };
 
@@ -33,16 +34,34 @@ const LATE_UPLOAD: Duration = Duration::from_secs(10);
 #[derive(Debug)]
 pub(crate) struct Pool {
     dialer: Arc<Dialer>,
-    idle: RefCell<Vec<(Box<http1::Connection>, Instant)>>,
+    idle: RefCell<Vec<(Single, Instant)>>,
     shared: RefCell<Vec<Rc<Multiplexed>>>,
     /// While a new connection may turn out to serve everyone, only one is made at a time.
     dialing: Mutex<()>,
     expects_http2: Cell<bool>,
 }
 
+/// An HTTP/1.1 connection, which its call may share with a [`LateUpload`].
+type Single = Rc<RefCell<http1::Connection>>;
+
+/// The rest of a request whose answer has begun. It has a task of its own, as a caller may read
+/// nothing until it has sent everything. Dropping it cuts the request.
+#[derive(Debug)]
+struct LateUpload {
+    task: JoinHandle<io::Result<()>>,
+    /// After an error, it is of no use beyond the answer's end.
+    wanted: bool,
+}
+
+impl Drop for LateUpload {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
 #[derive(Debug)]
 enum Connection {
-    Http1(Box<http1::Connection>),
+    Http1(Single, Option<Box<LateUpload>>),
     /// With the answer's body, once there is one.
     Http2(Rc<Multiplexed>, Option<Box<Incoming>>),
 }
@@ -92,9 +111,9 @@ impl Pool {
 
     /// A connection that is already open.
     pub fn reuse(self: &Rc<Self>, now: Instant) -> Option<Lease> {
-        while let Some((mut connection, expires)) = self.idle.borrow_mut().pop() {
-            if now < expires && connection.is_quiet() {
-                return Some(self.lease(Connection::Http1(connection)));
+        while let Some((connection, expires)) = self.idle.borrow_mut().pop() {
+            if now < expires && connection.borrow_mut().is_quiet() {
+                return Some(self.lease(Connection::Http1(connection, None)));
             }
         }
         let shared = self.shared.borrow();
@@ -126,8 +145,8 @@ impl Pool {
         self.expects_http2.set(http2);
         let opened = match socket {
             _ if !http2 => {
-                let connection = Box::new(http1::Connection::new(socket));
-                return Ok((self.lease(Connection::Http1(connection)), false));
+                let connection = Rc::new(RefCell::new(http1::Connection::new(socket)));
+                return Ok((self.lease(Connection::Http1(connection, None)), false));
             }
             Socket::Plain(socket) => Box::pin(Multiplexed::open(socket)).await,
             Socket::Tls(socket) => Box::pin(Multiplexed::open(socket)).await,
@@ -142,9 +161,9 @@ impl Pool {
         Lease { pool: self.clone(), connection, keep: KEEP_IDLE }
     }
 
-    fn keep(&self, connection: Box<http1::Connection>, keep: Duration) {
+    fn keep(&self, connection: Single, keep: Duration) {
         let mut idle = self.idle.borrow_mut();
-        if connection.is_reusable() && idle.len() < MAX_IDLE && !keep.is_zero() {
+        if connection.borrow().is_reusable() && idle.len() < MAX_IDLE && !keep.is_zero() {
             idle.push((connection, Instant::now() + keep));
         }
     }
@@ -156,7 +175,7 @@ impl Pool {
     /// Closes the connections that have been idle for too long, or that the upstream has closed.
     pub fn sweep(&self, now: Instant) {
         let mut idle = self.idle.borrow_mut();
-        idle.retain_mut(|(connection, expires)| now < *expires && connection.is_quiet());
+        idle.retain(|(connection, expires)| now < *expires && connection.borrow_mut().is_quiet());
         let in_use = |it: &Rc<Multiplexed>| !it.is_closed() && now < it.used.get() + KEEP_IDLE;
         self.shared.borrow_mut().retain(in_use);
     }
@@ -183,9 +202,17 @@ impl Lease {
         body: Outgoing,
     ) -> Result<Response<()>, Box<Unanswered>> {
         match &mut self.connection {
-            Connection::Http1(connection) => {
-                connection.begin(head.method, head.target, head.headers, body);
-                Ok(poll_fn(|cx| connection.poll_head(cx)).await?)
+            Connection::Http1(connection, late) => {
+                connection.borrow_mut().begin(head.method, head.target, head.headers, body);
+                let answer = poll_fn(|cx| connection.borrow_mut().poll_head(cx)).await?;
+                if connection.borrow().is_sending() {
+                    let connection = connection.clone();
+                    let task =
+                        spawn_local(poll_fn(move |cx| connection.borrow_mut().poll_sent(cx)));
+                    *late =
+                        Some(Box::new(LateUpload { task, wanted: answer.status().as_u16() < 400 }));
+                }
+                Ok(answer)
             }
             Connection::Http2(connection, rest) => {
                 let retire = || self.pool.retire(connection);
@@ -198,7 +225,7 @@ impl Lease {
     /// None at the body's end.
     pub fn poll_data(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Fault>> {
         match &mut self.connection {
-            Connection::Http1(connection) => connection.poll_data(cx),
+            Connection::Http1(connection, _) => connection.borrow_mut().poll_data(cx),
             Connection::Http2(_, None) => Poll::Ready(Ok(None)),
             Connection::Http2(_, Some(body)) => Pin::new(body).poll_frame(cx).map(|frame| {
                 let frame = frame.transpose().map_err(|error| Fault::cut(&error))?;
@@ -210,7 +237,7 @@ impl Lease {
     /// The bytes that the body still has to give, if that is known.
     pub fn remaining(&self) -> Option<u64> {
         match &self.connection {
-            Connection::Http1(connection) => connection.remaining(),
+            Connection::Http1(connection, _) => connection.borrow().remaining(),
             Connection::Http2(_, body) => {
                 let open = body.as_ref().filter(|body| !body.is_end_stream());
                 open.map_or(Some(0), |body| body.size_hint().exact())
@@ -233,14 +260,12 @@ impl Lease {
 
     /// Gives the connection back, once the answer has been read to its end.
     pub fn release(self) {
-        let Self { pool, connection: Connection::Http1(mut connection), keep } = self else {
-            return;
-        };
-        if !connection.owes_upload() {
-            return pool.keep(connection, keep);
+        let Connection::Http1(connection, late) = self.connection else { return };
+        match late.filter(|late| late.wanted && !late.task.is_finished()) {
+            Some(mut late) => {
+                _ = spawn_local(async move { timeout(LATE_UPLOAD, &mut late.task).await })
+            }
+            None => self.pool.keep(connection, self.keep),
         }
-        spawn_local(
-            async move { timeout(LATE_UPLOAD, poll_fn(|cx| connection.poll_sent(cx))).await },
-        );
     }
 }

@@ -166,3 +166,47 @@ async fn an_upload_goes_on_after_an_early_success_and_stops_after_an_early_refus
         assert_eq!(soon(socket.read_exact(&mut vec![0; SIZE])).await.is_ok(), whole);
     }
 }
+
+#[tokio::test]
+async fn an_upload_goes_on_while_its_caller_reads_none_of_the_answer() {
+    const SIZE: usize = 32 << 20;
+    let (upstream, _gateway, client) = gateway("").await;
+    let message = |line| format!("{line}Content-Length: {SIZE}\r\n\r\n{}", "x".repeat(SIZE));
+    let caller = tokio::spawn(client.raw(message("POST / HTTP/1.1\r\n")));
+    let mut socket = accept(&upstream).await;
+    head(&mut socket).await;
+    let (mut from, mut to) = socket.into_split();
+    let _answering = tokio::spawn(async move { to.write_all(message(OK).as_bytes()).await });
+    soon(from.read_exact(&mut vec![0; SIZE])).await.unwrap();
+    assert!(head(&mut caller.await.unwrap()).await.starts_with("http/1.1 200"));
+}
+
+#[tokio::test]
+async fn a_streamed_write_arrives_whole_though_its_caller_closes_on_sending_it() {
+    let (upstream, _gateway, client) = gateway("max_replay_body = 0").await;
+    let chunk = "1\r\nx\r\n";
+    let mut caller =
+        client.raw(format!("POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n{chunk}")).await;
+    let mut socket = accept(&upstream).await;
+    head(&mut socket).await;
+    caller.write_all(format!("{}0\r\n\r\n", chunk.repeat(1000)).as_bytes()).await.unwrap();
+    drop(caller);
+    assert_eq!(head(&mut socket).await, format!("{}0\r\n\r\n", chunk.repeat(1001)));
+}
+
+#[tokio::test]
+async fn a_write_keeps_off_any_number_of_idle_connections_that_were_closed() {
+    let (upstream, _gateway, client) = gateway("").await;
+    let (calls, mut sockets) = (client.crowd(200), Vec::new());
+    for _ in 0..calls.len() {
+        sockets.push(accept(&upstream).await);
+    }
+    for socket in &mut sockets {
+        answer(socket, NO_CONTENT).await;
+    }
+    calls.join_all().await;
+    drop(sockets);
+    let call = tokio::spawn(client.post(&[]));
+    answer(&mut accept(&upstream).await, NO_CONTENT).await;
+    assert_eq!(call.await.unwrap().summary(), "204 1");
+}

@@ -7,15 +7,19 @@ mod reader;
 mod writer;
 
 use std::{
+    future::poll_fn,
     io,
     mem::MaybeUninit,
-    pin::Pin,
+    pin::{Pin, pin},
     task::{Context, Poll, Waker, ready},
 };
 
 use bytes::Bytes;
 use http::{HeaderMap, Method, Response, Uri};
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::{
+    io::{AsyncRead, AsyncWrite, ReadBuf},
+    task::coop::unconstrained,
+};
 
 use super::{Fault, dial::Socket};
 use crate::{
@@ -33,8 +37,6 @@ pub(super) struct Connection {
     socket: Socket,
     reader: Reader,
     sending: Sending,
-    /// Whether the answer is an error, after which the rest of an upload is of no use.
-    turned_down: bool,
 }
 
 #[derive(Debug)]
@@ -47,22 +49,23 @@ enum Sending {
 
 impl Connection {
     pub fn new(socket: Socket) -> Self {
-        Self { socket, reader: Reader::new(false), sending: Sending::Done, turned_down: false }
+        Self { socket, reader: Reader::new(false), sending: Sending::Done }
     }
 
-    /// The request is sent while its answer is awaited and read, since either may come first.
     pub fn begin(&mut self, method: &Method, target: &Uri, headers: &HeaderMap, body: Outgoing) {
         self.reader = Reader::new(method == Method::HEAD);
         self.sending = Sending::Under(Writer::new(method, target, headers, body));
     }
 
+    /// Sends the request meanwhile. What is left of it when the head comes needs [`Self::poll_sent`].
     pub fn poll_head(&mut self, cx: &mut Context<'_>) -> Poll<Result<Response<()>, Fault>> {
         loop {
             if let Some(head) = self.reader.head().map_err(Fault::malformed)? {
-                self.turned_down = head.status().as_u16() >= 400;
                 return Poll::Ready(Ok(head));
             }
-            ready!(self.poll_input(cx)).map_err(|error| Fault::unanswered(&error))?;
+            let unanswered = |error| Fault::unanswered(&error);
+            let _under_way = self.poll_sent(cx).map_err(unanswered)?;
+            ready!(self.poll_input(cx)).map_err(unanswered)?;
         }
     }
 
@@ -102,7 +105,6 @@ impl Connection {
     /// Gives the reader more bytes, or the end that it is waiting for.
     #[inline(never)]
     fn poll_input(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let _under_way = self.poll_sent(cx)?;
         let mut space = [MaybeUninit::uninit(); LONGEST_READ];
         let mut read = ReadBuf::uninit(&mut space);
         ready!(self.poll_read(cx, &mut read))?;
@@ -127,9 +129,8 @@ impl Connection {
         }
     }
 
-    /// Whether the upstream has answered first, and may be reading on.
-    pub fn owes_upload(&self) -> bool {
-        matches!(self.sending, Sending::Under(_)) && !self.turned_down
+    pub fn is_sending(&self) -> bool {
+        matches!(self.sending, Sending::Under(_))
     }
 
     /// Whether its last exchange ended cleanly, with both sides willing to have another.
@@ -140,8 +141,9 @@ impl Connection {
     /// Whether the upstream has neither closed it nor spoken out of turn, as far as the runtime has
     /// heard. If it has, the connection must be dropped.
     pub fn is_quiet(&mut self) -> bool {
-        let mut cx = Context::from_waker(Waker::noop());
-        self.poll_read(&mut cx, &mut ReadBuf::new(&mut [0])).is_pending()
+        // A task that had used up its share of the runtime would be told to wait, with no look.
+        let read = unconstrained(poll_fn(|cx| self.poll_read(cx, &mut ReadBuf::new(&mut [0]))));
+        pin!(read).poll(&mut Context::from_waker(Waker::noop())).is_pending()
     }
 }
 
