@@ -287,3 +287,12 @@ fn inner_layers_not_sent_is_proof_only_on_an_error() {
         );
     }
 }
+
+#[test]
+fn inner_fallback_applied_nothing_and_settles_nothing() {
+    use teimoso::internal::engine::Effect;
+
+    let effect =
+        |status| answer(&policy(""), true, status, &[("teimoso-source", "fallback")]).effect;
+    assert_eq!([200, 404, 503].map(effect), [Effect::Harmless, Effect::Silent, Effect::Doubt]);
+}

@@ -39,6 +39,8 @@ fn turn_of_a_call_that_left_goes_to_the_next_to_ask_unless_it_has_passed() {
     let [first, second, _stays, fourth] = [0; 4].map(|now| rig.queue(now));
     drop((fourth, first, second));
     assert_eq!(turns(&rig, 200, 0, 3), [0, 200, 300].map(Ok));
+    drop([300; 2].map(|now| rig.queue(now)));
+    assert_eq!(turns(&rig, 650, 0, 2), [50, 150].map(Ok));
 }
 
 #[test]

@@ -176,3 +176,10 @@ fn no_count_is_lost_with_more_threads_than_have_counts_of_their_own() {
     });
     assert_eq!(rig.engine.status(at(0)).counts.succeeded, [600, 0]);
 }
+
+#[test]
+fn summary_tells_whether_a_read_can_have_arrived() {
+    let arrived = |script| Rig::new("").get(0, script).summary.may_have_arrived();
+    assert_eq!(["200", "reset refused", "refused"].map(arrived), [true, true, false]);
+    assert!(!Summary::uncalled(None).may_have_arrived());
+}
