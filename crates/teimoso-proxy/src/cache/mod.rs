@@ -82,7 +82,7 @@ pub(crate) async fn serve(job: &mut Job, cache: Arc<Cache>, rules: CacheRules) -
             // A call with no time left is refused there.
             Some(Some(Landing::Private)) | None => {
                 let ended = run(job, None).await;
-                if is_denial(&ended.summary) && !is_stand_in(&ended.answer) {
+                if is_denial(&ended.summary) && !is_second_hand(&ended.answer) {
                     cache.forget(key);
                 }
                 break ended;
@@ -116,7 +116,7 @@ async fn fetch(job: &Job, lead: Lead<'_>, rules: CacheRules) -> Ended {
         unfinished = stalled || answer.body().outgrows(usize::MAX);
         kept = Kept::of(answer).map(Arc::new);
     }
-    let stand_in = is_stand_in(answer);
+    let stand_in = is_second_hand(answer);
     match &kept {
         Some(kept) if good && !stand_in => lead.keep(kept.clone(), rules.max_size),
         // This is how an outage can begin, and the kept answer is there for that.
@@ -139,7 +139,7 @@ fn is_denial(summary: &Summary) -> bool {
 }
 
 /// Whether an inner gateway gave this in place of the upstream's answer.
-fn is_stand_in(answer: &Answer) -> bool {
+fn is_second_hand(answer: &Answer) -> bool {
     answer.headers().get(names::SOURCE).is_some_and(|source| source != "cache")
 }
 
