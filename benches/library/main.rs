@@ -19,7 +19,7 @@ use backon::{BlockingRetryable, ExponentialBuilder, Retryable};
 use layered::{Execute, Service as _, Stack};
 use recloser::{AsyncRecloser, Recloser};
 use seatbelt::{RecoveryInfo, ResilienceContext};
-use teimoso::{Failure, Upstream};
+use teimoso::{Alerts, Failure, Settings, Upstream};
 use tokio::runtime;
 use tower::{
     Service as _, ServiceExt,
@@ -74,8 +74,18 @@ macro_rules! calls {
     };
 }
 
-fn contenders() -> [(&'static str, Contender); 6] {
-    let (ours, ours_blocking) = (Upstream::new("async"), Upstream::new("blocking"));
+fn ours(upstream: Upstream) -> Contender {
+    calls!(|n| *upstream
+        .idempotent()
+        .run(|_| ready(work(n).map_err(Failure::transient)))
+        .await
+        .unwrap())
+}
+
+fn contenders() -> [(&'static str, Contender); 8] {
+    let (ours_blocking, reconfigured) = (Upstream::new("blocking"), Upstream::new("reconfigured"));
+    reconfigured.reconfigure(Settings::new()).unwrap();
+    let watched = Upstream::builder("watched").alerts(Alerts::new()).build().unwrap();
     let (breaker, breaker_blocking) =
         (AsyncRecloser::from(Recloser::default()), Recloser::default());
     let backoff = ExponentialBuilder::new().with_jitter();
@@ -101,14 +111,7 @@ fn contenders() -> [(&'static str, Contender); 6] {
             "backon + recloser",
             calls!(|n| (|| breaker.call(ready(work(n)))).retry(backoff).await.unwrap()),
         ),
-        (
-            "teimoso",
-            calls!(|n| *ours
-                .idempotent()
-                .run(|_| ready(work(n).map_err(Failure::transient)))
-                .await
-                .unwrap()),
-        ),
+        ("teimoso", ours(Upstream::new("async"))),
         (
             "tower retry + TpsBudget",
             calls!(
@@ -128,6 +131,8 @@ fn contenders() -> [(&'static str, Contender); 6] {
                 .run_blocking(|_| work(n).map_err(Failure::transient))
                 .unwrap()),
         ),
+        ("teimoso, every call timed", ours(watched)),
+        ("teimoso, the whole loop", ours(reconfigured)),
     ]
 }
 

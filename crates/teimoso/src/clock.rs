@@ -1,6 +1,7 @@
 //! Where drivers get the time: from the machine, or from a test.
 
 use std::{
+    any::type_name_of_val,
     sync::{
         Arc, LazyLock,
         atomic::{AtomicU64, Ordering},
@@ -29,6 +30,32 @@ pub fn now() -> Time {
 /// The same moment as `time`, for a timer.
 pub fn instant(time: Time) -> Instant {
     *ORIGIN + (time - Time(0))
+}
+
+/// A number that changes with each of the kernel's timer ticks, which last 1 to 10 ms. It costs a
+/// quarter of [`now`]. Only Linux has it.
+#[inline(always)]
+pub(crate) fn tick() -> u64 {
+    #[cfg(target_os = "linux")]
+    {
+        let time = rustix::time::clock_gettime(rustix::time::ClockId::MonotonicCoarse);
+        (time.tv_sec as u64) << 30 | time.tv_nsec as u64
+    }
+    #[cfg(not(target_os = "linux"))]
+    0
+}
+
+/// Whether tokio was built with its `test-util` feature, with which a test can move its clock. No
+/// `cfg` sees another crate's features, but its `pause` hides ours if it has one.
+fn tokio_can_pause() -> bool {
+    fn pause() {}
+    let ours = type_name_of_val(&pause);
+    {
+        #[cfg(feature = "tokio")]
+        #[allow(unused_imports, reason = "it is used only with that feature")]
+        use tokio::time::*;
+        type_name_of_val(&pause) != ours
+    }
 }
 
 /// A clock for tests, which moves only when it is told to.
@@ -98,7 +125,17 @@ pub(crate) struct Clock {
 impl Clock {
     #[inline]
     pub(crate) fn now(&self) -> Time {
-        if self.manual.is_none() && self.skipped.is_none() { now() } else { self.test_time() }
+        if self.is_the_machines() { now() } else { self.test_time() }
+    }
+
+    /// Whether it can move no further than one tick's length while [`tick`] stays the same.
+    pub(crate) fn has_ticks(&self) -> bool {
+        cfg!(target_os = "linux") && self.is_the_machines() && !tokio_can_pause()
+    }
+
+    #[inline]
+    fn is_the_machines(&self) -> bool {
+        self.manual.is_none() && self.skipped.is_none()
     }
 
     #[cold]

@@ -52,6 +52,7 @@ mod journal;
 mod key;
 mod observe;
 mod policy;
+mod sampler;
 
 pub use clock::ManualClock;
 #[cfg(feature = "tower")]

@@ -3,15 +3,16 @@
 
 use std::ops::ControlFlow::{self, Break, Continue};
 
-use super::{Run, blocking};
+use super::{
+    Run, blocking,
+    operation::{Ended, judged},
+};
 use crate::{
-    Attempt, Call, Done, Error, Failure, Report, clock,
+    Attempt, Call, Failure, Report, clock,
     engine::{Intent, Permit, Stop, Summary, Time},
-    handle::{call::judged, journal::Codec},
+    handle::journal::Codec,
     journal::{Claimed, Denied, Draft, Journal, Write, block_on},
 };
-
-type Ended<T, E> = Result<Done<T>, Error<E>>;
 
 #[cold]
 pub(crate) fn run_blocking<'a, T, E>(

@@ -7,6 +7,8 @@ pub mod body;
 pub mod exchange;
 #[cfg(feature = "journal")]
 pub(crate) mod journal;
+mod light;
+pub(crate) mod operation;
 #[cfg(all(feature = "http", feature = "tokio"))]
 #[cfg_attr(not(feature = "journal"), path = "no_recording.rs")]
 mod recording;
@@ -34,13 +36,15 @@ pub(crate) struct Run<'a> {
 }
 
 impl<'a> Run<'a> {
-    #[inline(always)]
     pub(crate) fn begin(upstream: &'a Upstream, intent: Intent<'a>) -> Self {
-        let (clock, now) = (&upstream.0.clock, upstream.0.clock.now());
+        Self::of(upstream, upstream.0.engine.begin(upstream.0.clock.now(), intent))
+    }
+
+    fn of(upstream: &'a Upstream, call: Call<'a>) -> Self {
         Self {
-            call: upstream.0.engine.begin(now, intent),
-            clock,
-            now,
+            now: call.now(),
+            call,
+            clock: &upstream.0.clock,
             #[cfg(feature = "opentelemetry")]
             spans: upstream
                 .0
@@ -51,27 +55,13 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// What a driver that is measured in nanoseconds tries before its turn. A `Step` has to pass
-    /// through memory, and a bare permit does not.
-    #[inline(always)]
-    pub(crate) fn send_at_once(&mut self) -> Option<Permit> {
-        self.call.send_at_once().map(|permit| self.sending(permit))
-    }
-
     pub(crate) fn next(&mut self) -> Step {
-        match self.call.next(self.now) {
-            Step::Send(permit) => Step::Send(self.sending(permit)),
-            step => step,
-        }
-    }
-
-    #[inline]
-    fn sending(&mut self, permit: Permit) -> Permit {
+        let step = self.call.next(self.now);
         #[cfg(feature = "opentelemetry")]
-        if let Some(spans) = &mut self.spans {
+        if let (Step::Send(permit), Some(spans)) = (&step, &mut self.spans) {
             spans.begin(permit.attempt);
         }
-        permit
+        step
     }
 
     /// Runs a piece of the attempt, within its span if it has one.

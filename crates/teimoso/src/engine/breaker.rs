@@ -67,6 +67,7 @@ impl Ticket {
         self.probe != 0
     }
 
+    #[inline]
     pub fn epoch(self) -> u32 {
         self.epoch
     }
@@ -249,7 +250,11 @@ impl Breaker {
     }
 
     #[inline]
-    fn end_streak(&self, epoch: u32) {
+    pub fn end_streak(&self, epoch: u32) {
+        if self.word().streak() == 0 {
+            return;
+        }
+        std::hint::cold_path();
         let _unchanged = self.word.fetch_update(Ordering::AcqRel, Ordering::Acquire, |word| {
             (Word(word).streak() != 0 && Word(word).epoch() == epoch)
                 .then_some(word & !Word::STREAK)

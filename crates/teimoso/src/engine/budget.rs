@@ -40,7 +40,10 @@ impl Budget {
     #[inline]
     pub fn first_attempt(&self, now: Time, rules: &Rules) {
         if rules.enabled {
-            self.firsts.write(|firsts| firsts.add(now, rules.window));
+            self.firsts.write(
+                #[inline(always)]
+                move |firsts| firsts.add(now, &rules.window),
+            );
         }
     }
 
@@ -53,7 +56,7 @@ impl Budget {
         let retries = self.retries.lock();
         let granted = (retries.at_most(now, rules.window) as f64) < allowed;
         if granted {
-            retries.add(now, rules.window);
+            retries.add(now, &rules.window);
         }
         granted
     }

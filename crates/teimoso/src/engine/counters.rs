@@ -56,11 +56,14 @@ impl<N> Counts<N> {
 
 impl Counts<Tally> {
     #[inline]
-    fn time(&self, retried: usize, elapsed: Duration) {
-        let elapsed = nanos(elapsed);
+    fn time(&self, retried: usize, elapsed: Duration, weight: u8) {
+        if weight == 0 {
+            return;
+        }
+        let (elapsed, weight) = (nanos(elapsed), i64::from(weight));
         let bucket = BOUNDS_MS.iter().take_while(|&&bound| bound * 1_000_000 < elapsed).count();
-        self.durations[retried][bucket].add(1);
-        self.duration_nanos[retried].add(elapsed.cast_signed());
+        self.durations[retried][bucket].add(weight);
+        self.duration_nanos[retried].add(elapsed.cast_signed().wrapping_mul(weight));
     }
 }
 
@@ -75,15 +78,18 @@ impl Counters {
 
     /// A call, with its one attempt.
     #[inline]
-    pub fn succeeded_at_once(&self, elapsed: Duration) {
-        self.0.write(|counts| {
-            counts.attempts[0][Class::Success as usize].add(1);
-            counts.succeeded[0].add(1);
-            counts.time(0, elapsed);
-        });
+    pub fn succeeded_at_once(&self, elapsed: Duration, weight: u8) {
+        self.0.write(
+            #[inline(always)]
+            move |counts| {
+                counts.attempts[0][Class::Success as usize].add(1);
+                counts.succeeded[0].add(1);
+                counts.time(0, elapsed, weight);
+            },
+        );
     }
 
-    pub fn call(&self, summary: &Summary, needed_retry: bool) {
+    pub fn call(&self, summary: &Summary, needed_retry: bool, weight: u8) {
         self.0.write(|counts| {
             let retried = usize::from(summary.attempts > 1);
             match (summary.attempts, summary.succeeded) {
@@ -92,7 +98,7 @@ impl Counters {
                 (_, false) => counts.failed[retried].add(1),
             }
             if summary.attempts > 0 {
-                counts.time(retried, summary.elapsed);
+                counts.time(retried, summary.elapsed, if retried == 0 { weight } else { 1 });
             }
             if let Some(stop) = summary.stop {
                 counts.stops[stop as usize].add(1);

@@ -46,15 +46,18 @@ pub fn rate_trips(sent: u64, failed: u64, rules: &Rules) -> bool {
 impl Evidence {
     #[inline(always)]
     pub fn sent(&self, epoch: u32, first_at: Option<Time>, rules: &Rules) {
-        self.sent.write(|sent| {
-            sent.in_flight.add(1);
-            let Some(at) = first_at else { return };
-            if sent.epoch.get() != u64::from(epoch) {
-                sent.firsts.clear();
-                sent.epoch.set(epoch.into());
-            }
-            sent.firsts.add(at, rules.window);
-        });
+        self.sent.write(
+            #[inline(always)]
+            move |sent| {
+                sent.in_flight.add(1);
+                let Some(at) = first_at else { return };
+                if sent.epoch.get() != u64::from(epoch) {
+                    sent.firsts.clear();
+                    sent.epoch.set(epoch.into());
+                }
+                sent.firsts.add(at, &rules.window);
+            },
+        );
     }
 
     #[inline]
@@ -80,11 +83,11 @@ impl Evidence {
     ) -> Option<OpenReason> {
         let ended = self.ended.lock();
         let Health::Bad { timed_out } = health else {
-            ended.neutral.add(first_sent?, rules.window);
+            ended.neutral.add(first_sent?, &rules.window);
             return None;
         };
         if let Some(at) = first_sent {
-            ended.failed.add(at, rules.window);
+            ended.failed.add(at, &rules.window);
         }
 
         // Errors that come back faster than successes make a streak that is no outage.

@@ -40,14 +40,13 @@ mod window;
 pub use backoff::{Waits, WorstCase};
 pub use breaker::{BreakerMode, BreakerState, BreakerStatus, OpenReason};
 pub use budget::Balance;
-pub use call::{Call, Intent, Permit, Step};
+pub use call::{Call, Intent, Light, Permit, Start, Step};
 pub use counters::{BOUNDS_MS, Counts};
 pub use event::{EventKind, Labels, Record};
 pub use report::{AttemptLog, Detail, Outcome, Stop, Summary};
-pub(crate) use sync::Mutex;
+pub(crate) use sync::{Mutex, PerThread};
 pub use time::Time;
 pub use verdict::{Again, Cause, Class, Effect, Fault, Safety, Verdict};
-#[cfg(feature = "http")]
 pub(crate) use window::Tally;
 
 use std::{
@@ -70,6 +69,7 @@ use event::Listener;
 pub struct Engine {
     name: String,
     policy: ArcSwap<Policy>,
+    first_policy: call::FirstPolicy,
     listeners: ArcSwap<Vec<Arc<Listener>>>,
     #[cfg(feature = "tracing")]
     log: crate::observe::log::Log,
@@ -100,6 +100,7 @@ impl Engine {
     pub fn new(name: impl Into<String>, policy: Policy, seed: u64) -> Self {
         Self {
             name: name.into(),
+            first_policy: call::FirstPolicy::new(policy.clone()),
             policy: ArcSwap::from_pointee(policy),
             listeners: ArcSwap::default(),
             #[cfg(feature = "tracing")]
@@ -123,9 +124,15 @@ impl Engine {
         self.policy.load_full()
     }
 
+    /// [`Safety::of_write`] under the policy in force, without the shared count of an `Arc`.
+    pub fn safety_of_write(&self, has_key: bool) -> Safety {
+        Safety::of_write(has_key, &self.policy.load())
+    }
+
     /// Replaces the policy for later calls. The breaker, the budget and the counts carry on.
     pub fn set_policy(&self, policy: Policy) {
         let (rate, burst) = (policy.rate_limit.rate.0, policy.rate_limit.burst);
+        self.first_policy.retire();
         let before = self.policy.swap(Arc::new(policy)).rate_limit.rate.0;
         if let Some(rate) = rate.filter(|rate| before.is_none_or(|before| rate.0 > before.0)) {
             self.limiter.raise(rate.0, burst);

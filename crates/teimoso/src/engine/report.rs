@@ -71,6 +71,7 @@ pub struct Detail {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Summary {
     pub attempts: u32,
+    /// Not to be relied on for a call that was [left out of a sample](super::Start::weight).
     pub elapsed: Duration,
     pub succeeded: bool,
     pub stop: Option<Stop>,
@@ -83,6 +84,7 @@ pub struct Summary {
 
 impl Summary {
     /// For a request that was answered without becoming a call.
+    #[inline]
     pub fn uncalled(outcome: Option<Outcome>) -> Self {
         Self {
             attempts: 0,

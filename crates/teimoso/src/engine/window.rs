@@ -40,14 +40,16 @@ struct Slot {
 #[repr(C)]
 pub struct Window {
     newest: Tally,
-    newest_end: Tally,
+    newest_start: Tally,
+    newest_width: Tally,
     slots: [Slot; WINDOW_SLOTS],
 }
 
 impl Default for Window {
     fn default() -> Self {
         let slots = std::array::from_fn(|_| Slot::default());
-        Self { newest: Tally::default(), newest_end: Tally::default(), slots }
+        let [newest, newest_start, newest_width] = Default::default();
+        Self { newest, newest_start, newest_width, slots }
     }
 }
 
@@ -58,13 +60,12 @@ fn width(span: Duration) -> u64 {
 
 impl Window {
     /// Counts an event at `at`, unless that is too long ago to matter.
-    #[inline]
-    pub fn add(&self, at: Time, span: Duration) {
-        let slot = &self.slots[self.newest.get() as usize % WINDOW_SLOTS];
-        if (slot.start.get()..self.newest_end.get()).contains(&at.0) {
-            slot.count.add(1);
+    #[inline(always)]
+    pub fn add(&self, at: Time, span: &Duration) {
+        if at.0.wrapping_sub(self.newest_start.get()) < self.newest_width.get() {
+            self.slots[self.newest.get() as usize % WINDOW_SLOTS].count.add(1);
         } else {
-            self.add_elsewhere(at, span);
+            self.add_elsewhere(at, *span);
         }
     }
 
@@ -81,9 +82,10 @@ impl Window {
             return;
         }
         slot.count.add(1);
-        if at.0 >= self.newest_end.get() {
+        if at.0 >= self.newest_start.get() {
             self.newest.set(index);
-            self.newest_end.set(start.saturating_add(width));
+            self.newest_start.set(start);
+            self.newest_width.set(width.min(u64::MAX - start));
         }
     }
 

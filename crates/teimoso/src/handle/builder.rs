@@ -8,6 +8,7 @@ use crate::{
     engine::Engine,
     observe::library::{Observer, Wishes},
     policy::{Policy, PolicyError, Settings},
+    sampler::Sampler,
 };
 
 type Hook = Arc<dyn Fn(&Event<'_>) + Send + Sync>;
@@ -156,6 +157,7 @@ impl Builder {
         let clock = Clock { manual: self.clock, skipped: self.skip_waits.then(Default::default) };
         let upstream = Upstream(Arc::new(Shared {
             observer: Observer::new(&self.parts, &engine, &clock),
+            sampler: (clock.has_ticks() && !self.parts.observe.watches()).then(Sampler::default),
             engine,
             clock,
             host: host.map(str::to_owned),

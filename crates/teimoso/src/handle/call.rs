@@ -1,16 +1,12 @@
 //! A call on any operation, before it runs, and what the operation sees of each attempt.
 
-use std::{
-    fmt,
-    ops::ControlFlow::{Break, Continue},
-    time::Duration,
-};
+use std::{fmt, time::Duration};
 
-use super::{Done, Error, Failure, Report, Upstream};
+use super::{Done, Error, Failure, Upstream};
 use crate::{
     clock::Clock,
-    drivers::{Run, blocking},
-    engine::{Fault, Intent, Labels, Permit, Safety, Summary, Time, Verdict},
+    drivers::operation,
+    engine::{Intent, Labels, Permit, Safety, Time},
     key::Key,
 };
 
@@ -92,31 +88,12 @@ impl<'a> Call<'a> {
     ///
     /// **Nothing can interrupt a blocking attempt.** The operation must itself keep to
     /// [`Attempt::time_left`], by setting it as its socket's or its query's timeout.
-    #[inline]
+    #[inline(always)]
     pub fn run_blocking<T, E>(
         self,
-        mut operation: impl FnMut(Attempt<'a>) -> Result<T, Failure<E>>,
+        operation: impl FnMut(Attempt<'a>) -> Result<T, Failure<E>>,
     ) -> Result<Done<T>, Error<E>> {
-        #[cfg(feature = "journal")]
-        if let Some(journal) = self.journal() {
-            return crate::drivers::journal::run_blocking(self, journal, None, operation);
-        }
-        let labels = self.labels();
-        let mut run = Run::begin(self.upstream, self.intent(&labels));
-        let mut kept = None;
-        loop {
-            let permit = match run.send_at_once() {
-                Some(permit) => permit,
-                None => match blocking::turn(&mut run) {
-                    Continue(permit) => permit,
-                    Break(summary) => return self.conclude(kept, summary, &labels),
-                },
-            };
-            let result = run.in_attempt(|| operation(self.attempt(&permit)));
-            if let Some(done) = self.record(&mut run, permit, Some(result), &mut kept) {
-                return Ok(done);
-            }
-        }
+        operation::run_blocking(self, operation)
     }
 
     /// Runs an async operation on tokio. An attempt whose time runs out is dropped.
@@ -139,63 +116,15 @@ impl<'a> Call<'a> {
     /// # Ok(()) }
     /// ```
     #[cfg(feature = "tokio")]
-    #[inline]
-    #[allow(clippy::manual_async_fn, reason = "an async fn would copy the call as it starts")]
+    #[inline(always)]
     pub fn run<T, E, F>(
         self,
-        mut operation: impl FnMut(Attempt<'a>) -> F,
+        operation: impl FnMut(Attempt<'a>) -> F,
     ) -> impl Future<Output = Result<Done<T>, Error<E>>>
     where
         F: Future<Output = Result<T, Failure<E>>>,
     {
-        use crate::drivers::timers;
-
-        async move {
-            #[cfg(feature = "journal")]
-            if let Some(journal) = self.journal() {
-                return Box::pin(crate::drivers::journal::run(self, journal, None, operation))
-                    .await;
-            }
-            let labels = self.labels();
-            let mut run = Run::begin(self.upstream, self.intent(&labels));
-            let mut kept = None;
-            loop {
-                let permit = match run.send_at_once() {
-                    Some(permit) => permit,
-                    None => match timers::turn(&mut run).await {
-                        Continue(permit) => permit,
-                        Break(summary) => return self.conclude(kept, summary, &labels),
-                    },
-                };
-                let attempt = run.in_attempt(|| operation(self.attempt(&permit)));
-                let result = timers::within(&run, &permit, attempt).await;
-                if let Some(done) = self.record(&mut run, permit, result, &mut kept) {
-                    return Ok(done);
-                }
-            }
-        }
-    }
-
-    /// Records an attempt, which has no result if it timed out. Ends a call that succeeded at once.
-    #[inline(always)]
-    fn record<T, E>(
-        &self,
-        run: &mut Run<'_>,
-        permit: Permit,
-        result: Option<Result<T, Failure<E>>>,
-        kept: &mut Option<Result<T, E>>,
-    ) -> Option<Done<T>> {
-        let Some(Ok(value)) = result else {
-            let (result, verdict) = judged(result);
-            run.record(permit, verdict, result, kept);
-            return None;
-        };
-        run.record(permit, Verdict::SUCCESS, Some(()), &mut None);
-        let Some(summary) = run.call.finish_if_succeeded_at_once() else {
-            *kept = Some(Ok(value));
-            return None;
-        };
-        Some(Done { value, report: Report::new(summary, self.key.clone()), fallback: false })
+        operation::run(self, operation)
     }
 
     #[inline]
@@ -216,27 +145,5 @@ impl<'a> Call<'a> {
     pub(crate) fn attempt(&self, permit: &Permit) -> Attempt<'a> {
         let clock = &self.upstream.0.clock;
         Attempt { number: permit.attempt, deadline: permit.deadline, clock, key: self.key.clone() }
-    }
-
-    #[inline]
-    fn conclude<T, E>(
-        &self,
-        kept: Option<Result<T, E>>,
-        summary: Summary,
-        labels: &Labels<'_>,
-    ) -> Result<Done<T>, Error<E>> {
-        self.upstream.conclude(kept, Report::new(summary, self.key.clone()), labels)
-    }
-}
-
-/// What the caller may get of an attempt, and what the engine hears. It has no result if it timed out.
-#[inline]
-pub(crate) fn judged<T, E>(
-    result: Option<Result<T, Failure<E>>>,
-) -> (Option<Result<T, E>>, Verdict) {
-    match result {
-        Some(Ok(value)) => (Some(Ok(value)), Verdict::SUCCESS),
-        Some(Err(failure)) => (Some(Err(failure.error)), *failure.verdict),
-        None => (None, Verdict::fault(Fault::Timeout, true)),
     }
 }

@@ -80,7 +80,7 @@ impl<'a> Call<'a> {
 
     /// The journal that this call goes through, if any.
     #[inline]
-    pub(super) fn journal(&self) -> Option<&'a Journal> {
+    pub(crate) fn journal(&self) -> Option<&'a Journal> {
         self.upstream.0.parts.journal.as_ref().filter(|journal| journal.records(self.safety))
     }
 }

@@ -2,7 +2,7 @@
 
 mod alone;
 mod builder;
-pub(crate) mod call;
+mod call;
 mod error;
 mod event;
 mod failure;

@@ -41,11 +41,6 @@ impl Report {
         self.summary.waited()
     }
 
-    /// The time from start to end.
-    pub fn elapsed(&self) -> Duration {
-        self.summary.elapsed
-    }
-
     /// Why the call was refused, or not tried again although its result was worth a retry.
     pub fn stop(&self) -> Option<Stop> {
         self.summary.stop

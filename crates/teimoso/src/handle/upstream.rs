@@ -9,6 +9,7 @@ use crate::{
     key::{self, Key},
     observe::library::Observer,
     policy::{Policy, PolicyError, Settings},
+    sampler::Sampler,
 };
 
 /// One dependency, with the policy, the breaker and the retry budget that all its callers share.
@@ -35,6 +36,8 @@ pub struct Upstream(pub(crate) Arc<Shared>);
 pub(crate) struct Shared {
     pub(crate) engine: Arc<Engine>,
     pub(crate) clock: Clock,
+    /// None if every call is timed.
+    pub(crate) sampler: Option<Sampler>,
     pub(crate) observer: Observer,
     /// The host that chose its profile.
     pub(crate) host: Option<String>,
@@ -85,7 +88,7 @@ impl Upstream {
     }
 
     fn write_with(&self, key: Key) -> Call<'_> {
-        let safety = Safety::of_write(key != Key::None, &self.0.engine.policy());
+        let safety = self.0.engine.safety_of_write(key != Key::None);
         Call::new(self, safety, key)
     }
 

@@ -14,6 +14,13 @@ pub(crate) struct Wishes {
     pub spans: bool,
 }
 
+impl Wishes {
+    /// Whether anything reads the upstream every second, and so needs every call's duration.
+    pub fn watches(&self) -> bool {
+        self.alerts.is_some() || cfg!(feature = "metrics")
+    }
+}
+
 /// Reads an upstream, and has it read every second if anything needs that.
 pub(crate) enum Observer {
     OnRequest(Box<dyn Fn() -> Snapshot + Send + Sync>),
@@ -34,7 +41,7 @@ impl Observer {
             Snapshot::of(&engine, clock.now(), extras)
         };
         let wishes = &parts.observe;
-        if wishes.alerts.is_some() || cfg!(feature = "metrics") {
+        if wishes.watches() {
             Self::EverySecond(Monitor::start(name, wishes.alerts.clone(), read))
         } else {
             Self::OnRequest(Box::new(read))

@@ -85,7 +85,8 @@ impl Snapshot {
         self.status.counts.attempts.iter().flatten().sum()
     }
 
-    /// The mean duration of calls that made one attempt, if there were any.
+    /// The mean duration of calls that made one attempt, if there were any. Where a thread makes
+    /// thousands of calls a second, it may come from a sample of them.
     pub fn latency_without_retries(&self) -> Option<Duration> {
         self.latency(0)
     }
@@ -97,8 +98,8 @@ impl Snapshot {
 
     fn latency(&self, retried: usize) -> Option<Duration> {
         let counts = &self.status.counts;
-        let calls = counts.succeeded[retried] + counts.failed[retried];
-        counts.duration_nanos[retried].checked_div(calls).map(Duration::from_nanos)
+        let timed = counts.durations[retried].iter().sum();
+        counts.duration_nanos[retried].checked_div(timed).map(Duration::from_nanos)
     }
 
     /// The breaker's state.

@@ -92,6 +92,7 @@ impl Policy {
     }
 
     /// The time for a whole call, given the caller's own limit.
+    #[inline]
     pub fn time_for_call(&self, own: Option<Duration>) -> Duration {
         own.map_or(self.timeout.total, |own| own.min(self.timeout.total))
     }

@@ -154,13 +154,10 @@ fn manual_clock_times_out_an_async_attempt_and_ends_a_wait() {
 
 #[tokio::test(start_paused = true)]
 async fn own_timeout_never_resends_a_commit_also_on_paused_time() {
-    let api = Upstream::new("db");
+    let (api, began) = (Upstream::new("db"), tokio::time::Instant::now());
     let error = api.write().run(|_| pending::<Result<(), Failure<()>>>()).await.unwrap_err();
     assert!(matches!(&error, Error::Unknown(write) if write.error().is_none()));
-    assert_eq!(
-        (error.report().attempts(), error.report().elapsed().as_secs_f64().round()),
-        (1, 60.0)
-    );
+    assert_eq!((error.report().attempts(), began.elapsed().as_secs_f64().round()), (1, 60.0));
 }
 
 #[tokio::test]
@@ -176,7 +173,7 @@ async fn skipping_waits_keeps_real_timeouts() {
         .unwrap();
     let error = api.idempotent().run(|_| pending::<Result<(), Failure<()>>>()).await.unwrap_err();
     assert_eq!(error.report().attempts(), 4);
-    assert!(error.report().elapsed() >= 90 * SECOND);
+    assert!(error.report().waited() >= 90 * SECOND);
 }
 
 #[test]
@@ -209,6 +206,26 @@ fn dropped_future_frees_its_probe_and_reports_its_write_with_the_key() {
         ("outcome_unknown", Some(Outcome::Unknown), Some("order-42"))
     );
     assert_eq!(fail(&api).unwrap_err().report().attempts(), 1);
+}
+
+#[test]
+fn first_attempt_that_is_dropped_or_panics_is_reported_once_and_is_no_longer_in_flight() {
+    let (api, events) = instant(Settings::new());
+    let mut call = Box::pin(api.keyed_by("dropped").run(|_| pending::<Result<(), Failure<()>>>()));
+    assert!(call.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
+    assert_eq!(api.snapshot().status.in_flight, 1);
+    drop(call);
+    let operation = |_| -> Result<(), Failure<()>> { panic!("in the operation") };
+    let panics = || api.keyed_by("panicked").run_blocking(operation);
+    assert!(catch_unwind(AssertUnwindSafe(panics)).is_err());
+    // One that is never polled sends nothing.
+    drop(api.write().run(|_| pending::<Result<(), Failure<()>>>()));
+
+    assert_eq!(names(&events), ["outcome_unknown"; 2]);
+    let reports: Vec<_> = events.lock().unwrap().drain(..).flat_map(|event| event.1).collect();
+    assert_eq!(reports.iter().flat_map(Report::key).collect::<Vec<_>>(), ["dropped", "panicked"]);
+    let seen = api.snapshot();
+    assert_eq!((seen.calls(), seen.unknown_outcomes(), seen.status.in_flight), (2, 2, 0));
 }
 
 #[test]
@@ -333,6 +350,9 @@ async fn call_that_succeeds_allocates_nothing() {
     };
     // A thread's first call makes its counters.
     assert_ne!(allocation_counter::measure(calls).count_total, 0);
+    assert_eq!(allocation_counter::measure(calls).count_total, 0);
+    // From here on, a first attempt goes through the engine's loop too.
+    api.reconfigure(Settings::new()).unwrap();
     assert_eq!(allocation_counter::measure(calls).count_total, 0);
 }
 

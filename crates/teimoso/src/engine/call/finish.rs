@@ -1,7 +1,10 @@
 //! How a call ends: what it frees, counts and reports.
 
+use std::time::Duration;
+
 use super::{Call, Phase, Trouble};
 use crate::engine::{
+    Engine,
     event::EventKind,
     evidence::Health,
     report::{Outcome, Stop, Summary},
@@ -17,23 +20,21 @@ impl Trouble {
     }
 }
 
+impl Engine {
+    #[inline(always)]
+    pub(super) fn succeeded_at_once(&self, elapsed: Duration, weight: u8) -> Summary {
+        self.counters.succeeded_at_once(elapsed, weight);
+        Summary { attempts: 1, elapsed, succeeded: true, ..Summary::uncalled(None) }
+    }
+}
+
 impl Call<'_> {
     /// [`next`](Self::next)'s short cut for a call whose only attempt succeeded.
     #[inline(always)]
-    pub fn finish_if_succeeded_at_once(&mut self) -> Option<Summary> {
+    pub(super) fn finish_if_succeeded_at_once(&mut self) -> Option<Summary> {
         let Phase::Succeeded = self.phase else { return None };
         self.phase = Phase::Finished;
-        let elapsed = self.now - self.began;
-        self.engine.counters.succeeded_at_once(elapsed);
-        Some(Summary {
-            attempts: 1,
-            elapsed,
-            succeeded: true,
-            stop: None,
-            outcome: None,
-            may_fall_back: false,
-            detail: None,
-        })
+        Some(self.engine.succeeded_at_once(self.now - self.began, self.weight))
     }
 
     #[cold]
@@ -85,7 +86,7 @@ impl Call<'_> {
             (_, false) => Some(EventKind::CallFailed),
         };
         if !again {
-            engine.counters.call(&summary, needed_retry);
+            engine.counters.call(&summary, needed_retry, self.weight);
             if let Some(kind) = kind {
                 engine.emit(now, kind, Some((id, self.labels)), Some(&summary));
             }

@@ -5,6 +5,7 @@ use std::{ops::ControlFlow, time::Duration};
 use super::{Call, Permit, Phase, Step};
 use crate::{
     engine::{
+        Engine,
         breaker::{Refusal, Ticket},
         evidence::Health,
         hold::Place,
@@ -12,21 +13,42 @@ use crate::{
         time::Time,
         verdict::Safety,
     },
-    policy::values::WhenOpen,
+    policy::{Policy, values::WhenOpen},
 };
 
 /// A store that had less time than this is not to blame for needing more.
 const HEALTHY_SYNC: Duration = Duration::from_millis(50);
 
+/// Whether only the breaker can hold up a first attempt.
+#[inline(always)]
+pub(super) fn is_unpaced(policy: &Policy) -> bool {
+    policy.rate_limit.rate.0.is_none() && !policy.rate_limit.cooldown
+}
+
+/// An attempt timeout exists to make room for a retry, so a write that can have none gets all of the
+/// call's time.
+#[inline(always)]
+pub(super) fn attempt_deadline(safety: Safety, replayable: bool, own: Time, calls: Time) -> Time {
+    let single = safety == Safety::Write || (safety == Safety::Keyed && !replayable);
+    if single { calls } else { own.min(calls) }
+}
+
+impl Engine {
+    #[inline(always)]
+    pub(super) fn count_sent(&self, ticket: Ticket, now: Time, first: bool, policy: &Policy) {
+        if first {
+            self.budget.first_attempt(now, &policy.budget);
+        }
+        self.breaker.sent(ticket, now, first, &policy.breaker);
+    }
+}
+
 impl Call<'_> {
     /// [`next`](Self::next)'s short cut for a first attempt that nothing can hold up.
     #[inline(always)]
-    pub fn send_at_once(&mut self) -> Option<Permit> {
-        let limits = &self.policy.rate_limit;
-        if matches!(self.phase, Phase::Ready)
-            && self.trouble.is_none()
-            && limits.rate.0.is_none()
-            && !limits.cooldown
+    pub(super) fn send_at_once(&mut self) -> Option<Permit> {
+        if self.trouble.is_none()
+            && is_unpaced(&self.policy)
             && self.now < self.deadline
             && let Some(ticket) = self.engine.breaker.admit_if_closed()
         {
@@ -192,21 +214,19 @@ impl Call<'_> {
 
     #[inline(always)]
     fn send(&mut self, ticket: Ticket) -> Permit {
-        let (engine, policy, now) = (self.engine, &*self.policy, self.now);
+        self.engine.count_sent(ticket, self.now, self.attempts == 0, &self.policy);
+        self.in_flight(ticket)
+    }
+
+    #[inline(always)]
+    pub(super) fn in_flight(&mut self, ticket: Ticket) -> Permit {
+        let (policy, now) = (&*self.policy, self.now);
         let first = self.attempts == 0;
         self.attempts += 1;
-        if first {
-            engine.budget.first_attempt(now, &policy.budget);
-        }
-        engine.breaker.sent(ticket, now, first, &policy.breaker);
-
         let full = now + policy.timeout.attempt;
         let waited = self.trouble.as_ref().is_some_and(|trouble| !trouble.detail.waited.is_zero());
         let cut_short = self.deadline < full && (self.shortened || waited || !first);
-        // An attempt timeout exists to make room for a retry.
-        let single =
-            self.safety == Safety::Write || (self.safety == Safety::Keyed && !self.replayable);
-        let deadline = if single { self.deadline } else { full.min(self.deadline) };
+        let deadline = attempt_deadline(self.safety, self.replayable, full, self.deadline);
         self.phase = Phase::InFlight { ticket, sent: now, deadline, cut_short };
         Permit { attempt: self.attempts, deadline }
     }

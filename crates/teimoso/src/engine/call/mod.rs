@@ -1,11 +1,16 @@
 //! One call: the state machine that a driver turns.
 //!
 //! `gate` decides when an attempt may go, `retry` what follows a result, and `finish` how it ends.
+//! `light` sends a first attempt before there is a call.
 
 mod finish;
 mod gate;
+mod light;
 mod line;
 mod retry;
+
+pub(super) use light::FirstPolicy;
+pub use light::{Light, Start};
 
 use std::{
     ops::Deref,
@@ -149,6 +154,8 @@ pub struct Call<'a> {
     safety: Safety,
     replayable: bool,
     shortened: bool,
+    /// See [`Start::weight`].
+    weight: u8,
     trouble: Option<Box<Trouble>>,
 }
 
@@ -174,6 +181,7 @@ impl Engine {
             safety,
             replayable: true,
             shortened: timeout.is_some(),
+            weight: 1,
             trouble: None,
             policy,
         }
@@ -252,6 +260,11 @@ impl Call<'_> {
 
     pub fn policy(&self) -> &Policy {
         &self.policy
+    }
+
+    /// The latest time that the driver gave.
+    pub fn now(&self) -> Time {
+        self.now
     }
 
     pub fn deadline(&self) -> Time {

@@ -16,14 +16,14 @@ const STEPS: [&str; 14] = [
 ];
 
 #[derive(Clone, Debug)]
-enum Move {
+pub enum Move {
     Begin(Safety, Option<u64>),
     Answer(usize, &'static str),
     Drop(usize),
     Pass(u64),
 }
 
-fn moves() -> impl Strategy<Value = Vec<Move>> {
+pub fn moves() -> impl Strategy<Value = Vec<Move>> {
     let safety = prop::sample::select(&[Safety::Idempotent, Safety::Keyed, Safety::Write][..]);
     let one = prop_oneof![
         6 => (safety, prop::option::weighted(0.2, 1..5000u64)).prop_map(|(safety, time)| Move::Begin(safety, time)),
@@ -34,7 +34,7 @@ fn moves() -> impl Strategy<Value = Vec<Move>> {
     prop::collection::vec(one, 50..300)
 }
 
-fn policies() -> impl Strategy<Value = String> {
+pub fn policies() -> impl Strategy<Value = String> {
     let pick = |options: &'static [&'static str]| prop::sample::select(options);
     let retry = (
         1..7u32,

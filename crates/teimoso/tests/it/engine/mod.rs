@@ -5,6 +5,7 @@ mod breaker;
 mod budget;
 mod histories;
 mod holding;
+mod light;
 mod limiter;
 mod reports;
 mod settings;
