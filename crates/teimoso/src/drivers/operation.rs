@@ -88,7 +88,7 @@ where
                 }
             }
         };
-        loop_async(&call, first, operation).await
+        loop_async(&call, first, &mut operation).await
     }
 }
 
@@ -96,7 +96,7 @@ where
 async fn loop_async<'a, T, E, F>(
     call: &Call<'a>,
     first: Option<Failed<E>>,
-    mut operation: impl FnMut(Attempt<'a>) -> F,
+    operation: &mut impl FnMut(Attempt<'a>) -> F,
 ) -> Ended<T, E>
 where
     F: Future<Output = Result<T, Failure<E>>>,

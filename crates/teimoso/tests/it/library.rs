@@ -67,6 +67,13 @@ fn handles_are_shareable_and_futures_are_send_when_the_operation_is() {
     assert_eq!(size_of::<Upstream>(), size_of::<usize>());
 }
 
+#[test]
+fn future_holds_its_operation_once() {
+    let (api, owned) = (Upstream::new("api"), [0u8; 8192]);
+    let call = api.idempotent().run(move |_| ready(Ok::<_, Failure<()>>(owned.len())));
+    assert!((8192..8192 + 2048).contains(&size_of_val(&call)), "{}", size_of_val(&call));
+}
+
 #[tokio::test]
 async fn operation_need_not_be_send_and_sees_its_attempt() {
     let (api, _) = instant(Settings::new());

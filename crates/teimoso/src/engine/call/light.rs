@@ -41,14 +41,16 @@ pub struct FirstPolicy {
     policy: Policy,
     /// Whether it is in force, and leaves a first attempt to the breaker and a success to itself.
     allows_light: AtomicBool,
-    /// Whether its timeouts are [`AMPLE`].
+    /// Whether its timeouts and windows are [`AMPLE`].
     ample: bool,
 }
 
 impl FirstPolicy {
     pub fn new(policy: Policy) -> Self {
         let allows_light = (is_unpaced(&policy) && policy.breaker.slow_call.0.is_none()).into();
-        let ample = policy.timeout.attempt.min(policy.timeout.total) >= AMPLE;
+        let Policy { timeout, breaker, budget, .. } = &policy;
+        let limits = [timeout.attempt, timeout.total, breaker.window, budget.window];
+        let ample = limits.iter().all(|limit| *limit >= AMPLE);
         Self { policy, allows_light, ample }
     }
 

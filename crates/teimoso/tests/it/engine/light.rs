@@ -71,6 +71,7 @@ proptest! {
         let slow_call = if slow { "slow_call = '50ms', min_calls" } else { "min_calls" };
         let toml = toml.replace("min_calls", slow_call);
         let [light, whole] = [true, false].map(|lightly| play(&Rig::new(&toml), &moves, lightly));
+        prop_assert_eq!(light.len(), whole.len());
         for (light, whole) in light.iter().zip(&whole) {
             prop_assert_eq!(light, whole);
         }
@@ -89,12 +90,14 @@ fn may_be_early(engine: &Engine, timeout: Option<u64>) -> Option<bool> {
 }
 
 #[test]
-fn start_may_be_early_only_if_every_timeout_is_a_second_or_more() {
+fn start_may_be_early_only_if_every_timeout_and_window_is_a_second_or_more() {
     for (toml, timeout, early) in [
         ("", None, true),
         ("", Some(1000), true),
         ("", Some(999), false),
         ("timeout = { attempt = '1s', total = '1s' }", None, true),
+        ("breaker.window = '999ms'", None, false),
+        ("budget.window = '999ms'", None, false),
         ("timeout.attempt = '999ms'", None, false),
         ("timeout.attempt = '999ms'", Some(5000), false),
     ] {
