@@ -26,7 +26,7 @@ use tower::{
     retry::budget::{Budget, TpsBudget},
 };
 
-const ROUNDS: usize = 31;
+const ROUNDS: usize = 101;
 const CALLS: u64 = 100_000;
 
 type Answer = Result<u64, ()>;
@@ -156,9 +156,10 @@ fn main() {
     let contenders = runtime().block_on(async { contenders() });
     let mut rounds = contenders.each_ref().map(|_| [Vec::new(), Vec::new()]);
     for _ in 0..ROUNDS {
-        for ((_, contender), [alone, shared]) in contenders.iter().zip(&mut rounds) {
-            alone.push(round(contender, 1));
-            shared.push(round(contender, 2));
+        for threads in [1, 2] {
+            for ((_, contender), times) in contenders.iter().zip(&mut rounds) {
+                times[threads - 1].push(round(contender, threads));
+            }
         }
     }
     let medians = rounds.map(|both| {
