@@ -36,10 +36,11 @@ fn leaves_calls_out(api: &Upstream, mut call: impl FnMut(u64)) -> bool {
         call(n);
         if n % 1000 == 0 {
             let seen = api.snapshot();
-            let owed = n - seen.status.counts.durations.iter().flatten().sum::<u64>();
+            let weight: u64 = seen.status.counts.durations.iter().flatten().sum();
             assert_eq!((seen.succeeded(), seen.status.in_flight), (n, 0));
-            assert!(owed == 0 || n > 100_000);
-            left_out |= owed > 0;
+            // A call that is left out and then retried is timed after all, and a sample stands for it too.
+            assert!(weight == n || (n > 100_000 && weight <= n + seen.retried()));
+            left_out |= weight < n;
         }
     }
     left_out
