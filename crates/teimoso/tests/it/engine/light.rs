@@ -116,6 +116,7 @@ fn it_keeps_its_policy_and_none_follows_a_new_one() {
     rig.engine.set_policy(policy(""));
     assert_eq!(may_be_early(&rig.engine, None), None);
     let (call, permit) = rig.engine.take_up(light, Safety::Idempotent.into());
+    assert_eq!(call.now(), at(0));
     assert_eq!(stopped(Flight(&rig, call, permit).then(5, "503")).0, Some(Stop::Attempts));
 }
 

@@ -235,3 +235,12 @@ fn inner_layers_unknown_holds_even_on_a_success_and_only_a_key_earns_a_resend() 
         assert_eq!(ended, stop.map(|stop| (stop, Some(Unknown), false)), "{safety:?}");
     }
 }
+
+#[test]
+fn key_protects_a_write_while_the_policy_in_force_honours_keys() {
+    let engine = Rig::new("").engine;
+    let safeties = || [true, false].map(|has_key| engine.safety_of_write(has_key));
+    assert_eq!(safeties(), [Safety::Keyed, Safety::Write]);
+    engine.set_policy(policy("idempotency.keys = 'unsupported'"));
+    assert_eq!(safeties(), [Safety::Write; 2]);
+}
