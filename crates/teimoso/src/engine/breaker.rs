@@ -251,6 +251,7 @@ impl Breaker {
 
     #[inline]
     pub fn end_streak(&self, epoch: u32) {
+        // The update checks this too, but here it keeps the update off a success's path.
         if self.word().streak() == 0 {
             return;
         }

@@ -59,7 +59,8 @@ fn width(span: Duration) -> u64 {
 }
 
 impl Window {
-    /// Counts an event at `at`, unless that is too long ago to matter.
+    /// Counts an event at `at`, unless that is too long ago to matter. `span` is borrowed so that
+    /// the usual case does not load it.
     #[inline(always)]
     pub fn add(&self, at: Time, span: &Duration) {
         if at.0.wrapping_sub(self.newest_start.get()) < self.newest_width.get() {

@@ -29,14 +29,6 @@ impl Engine {
 }
 
 impl Call<'_> {
-    /// [`next`](Self::next)'s short cut for a call whose only attempt succeeded.
-    #[inline(always)]
-    pub(super) fn finish_if_succeeded_at_once(&mut self) -> Option<Summary> {
-        let Phase::Succeeded = self.phase else { return None };
-        self.phase = Phase::Finished;
-        Some(self.engine.succeeded_at_once(self.now - self.began, self.weight))
-    }
-
     #[cold]
     pub(super) fn finish(&mut self, stop: Option<Stop>) -> Summary {
         let again = matches!(std::mem::replace(&mut self.phase, Phase::Finished), Phase::Finished);

@@ -168,19 +168,19 @@ impl Engine {
             Some(policy) => Rules::Given(policy),
             None => Rules::Current(self.policy.load()),
         };
-        let timeout = timeout.filter(|timeout| *timeout < policy.timeout.total);
+        let time = policy.time_for_call(timeout);
         Call {
             engine: self,
             labels,
             identity,
             began: now,
-            deadline: now + timeout.unwrap_or(policy.timeout.total),
+            deadline: now + time,
             now,
             phase: Phase::Ready,
             attempts: 0,
             safety,
             replayable: true,
-            shortened: timeout.is_some(),
+            shortened: time < policy.timeout.total,
             weight: 1,
             trouble: None,
             policy,
@@ -205,8 +205,14 @@ impl Call<'_> {
         if let Phase::InFlight { .. } = self.phase {
             self.land(Verdict::fault(Fault::Cancelled, true));
         }
-        let stop = if let Phase::Over(stop) = self.phase { stop } else { None };
-        self.finish_if_succeeded_at_once().unwrap_or_else(|| self.finish(stop))
+        match self.phase {
+            Phase::Succeeded => {
+                self.phase = Phase::Finished;
+                self.engine.succeeded_at_once(self.now - self.began, self.weight)
+            }
+            Phase::Over(stop) => self.finish(stop),
+            _ => self.finish(None),
+        }
     }
 
     /// Allows no further attempt: for `stop`, or with no reason if the caller has gone. An attempt
