@@ -1,7 +1,6 @@
 //! An upstream's HTTP/1.1 answer. The input is all that it sends before it closes.
 
 use std::{
-    io,
     pin::{Pin, pin},
     task::{Context, Poll, Waker},
 };
@@ -10,15 +9,8 @@ use http::{HeaderMap, Request, StatusCode};
 use http_body_util::{BodyExt, Empty};
 use hyper::client::conn::http1::Builder;
 use hyper_util::rt::TokioIo;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-#[path = "../../crates/teimoso-proxy/src/headers.rs"]
-#[allow(dead_code, reason = "the gateway uses the rest")]
-mod headers;
-#[path = "../../crates/teimoso-proxy/src/transport/http1/reader.rs"]
-mod reader;
-
-use headers::{MAX_HEAD, items};
+use crate::{headers, peer::Peer, wire::Reader};
 
 type Answer = (StatusCode, HeaderMap, Vec<u8>);
 
@@ -39,9 +31,9 @@ fn forwarded(status: StatusCode, mut headers: HeaderMap, body: Vec<u8>) -> Optio
 }
 
 fn ours(input: &[u8], piece: usize) -> Option<Answer> {
-    let (mut reader, mut pieces) = (reader::Reader::new(false), input.chunks(piece));
+    let (mut reader, mut pieces) = (Reader::of_answer(false), input.chunks(piece));
     let head = loop {
-        match reader.head().ok()? {
+        match reader.answer().ok()? {
             Some(head) => break head.into_parts().0,
             None => reader.feed(pieces.next()?),
         }
@@ -67,7 +59,7 @@ fn hypers(input: &[u8]) -> Option<Answer> {
     options.allow_spaces_after_header_name_in_responses(true);
     options.allow_obsolete_multiline_headers_in_responses(true);
     let cx = &mut Context::from_waker(Waker::noop());
-    let upstream = TokioIo::new(Upstream { answer: input, asked: false });
+    let upstream = TokioIo::new(Peer { says: input, may_speak: false });
     let Poll::Ready(Ok((mut sender, connection))) = pin!(options.handshake(upstream)).poll(cx)
     else {
         unreachable!("a handshake of HTTP/1.1 waits for nothing")
@@ -83,40 +75,6 @@ fn hypers(input: &[u8]) -> Option<Answer> {
             return answer;
         }
         connection.take_if(|connection| Pin::new(connection).poll(cx).is_ready());
-    }
-}
-
-struct Upstream<'a> {
-    answer: &'a [u8],
-    asked: bool,
-}
-
-impl AsyncRead for Upstream<'_> {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        into: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        if self.asked { Pin::new(&mut self.answer).poll_read(cx, into) } else { Poll::Pending }
-    }
-}
-
-impl AsyncWrite for Upstream<'_> {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        _: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        self.asked = true;
-        Poll::Ready(Ok(bytes.len()))
-    }
-
-    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(Ok(()))
     }
 }
 

@@ -10,7 +10,7 @@ use http::{
     },
 };
 
-/// The most that a request's or an answer's head may take, and a connection's buffer.
+/// The most that a request's or an answer's head may take.
 pub(crate) const MAX_HEAD: usize = 64 << 10;
 
 const KEEP_ALIVE: HeaderName = HeaderName::from_static("keep-alive");

@@ -14,6 +14,7 @@ mod config;
 mod fleet;
 mod gateway;
 mod headers;
+mod http1;
 mod path;
 mod problem;
 mod server;

@@ -151,7 +151,7 @@ impl Stream {
             }
         }
         match self.on_cut.take().zip(self.cut.as_ref()) {
-            // hyper discards what it has buffered when a body fails. One more turn lets it flush,
+            // What a writer has gathered is lost when its body fails. One more turn sends it,
             // so that the caller learns the status that the upstream gave.
             Some((then, cut)) => {
                 then(cut);
@@ -173,7 +173,7 @@ impl Body for AnswerBody {
     ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
         match self.get_mut() {
             Self::Whole(bytes) if bytes.is_empty() => Poll::Ready(None),
-            // In pieces, since a connection copies each into a buffer that it keeps.
+            // In pieces, since a connection copies each into its buffer.
             Self::Whole(bytes) => {
                 Poll::Ready(Some(Ok(Frame::data(bytes.split_to(bytes.len().min(SMALL_ANSWER))))))
             }

@@ -2,6 +2,7 @@
 
 use std::{
     cell::RefCell,
+    future::poll_fn,
     mem,
     pin::Pin,
     rc::Rc,
@@ -16,13 +17,12 @@ use std::{
 
 use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
-use http_body_util::BodyExt;
-use hyper::body::Incoming;
 
 use super::upload::{CallerFault, Upload};
+use crate::server::Incoming;
 
 /// A body is held, and handed to a connection, in blocks of at most this size. It is no power of two,
-/// so that blocks share no pages with hyper's buffers, which outlive them.
+/// so that blocks share no pages with connections' buffers, which outlive them.
 const BLOCK: usize = 48 << 10;
 
 /// Emptied blocks of that size, for any thread. The allocator would keep each for the thread that
@@ -102,7 +102,7 @@ impl Drop for Block {
     }
 }
 
-/// Copies arriving bytes into blocks. Keeping hyper's own slices would let a caller pin a read
+/// Copies arriving bytes into blocks. Keeping the slices themselves would let a caller pin a read
 /// buffer with each byte.
 struct Keeper<'a> {
     limits: &'a ReplayLimits,
@@ -152,35 +152,27 @@ pub(crate) enum RequestBody {
 }
 
 impl RequestBody {
-    /// Reads the body to its end, or to the first limit that it meets. The rest then holds a clone
-    /// of `uploading`.
+    /// Reads the body to its end, or to the first limit that it meets.
     pub async fn read(
-        mut incoming: Incoming,
-        uploading: &Rc<()>,
+        incoming: Incoming,
         limits: &ReplayLimits,
         idle: Duration,
     ) -> Result<Self, CallerFault> {
-        let declared = incoming.size_hint().exact();
+        let declared = incoming.remaining();
         let mut keeper = Keeper { limits, declared, full: Vec::new(), open: None, length: 0 };
         let mut excess = Bytes::new();
         let mut fits = declared.is_none_or(|length| length <= limits.body);
         while fits {
-            if incoming.is_end_stream() {
+            if incoming.remaining() == Some(0) {
                 return Ok(Self::Kept(keeper.finish()));
             }
-            match tokio::time::timeout(idle, incoming.frame()).await {
-                Err(_) => return Err(CallerFault::Stalled),
-                Ok(Some(Err(_))) => return Err(CallerFault::Broken),
-                Ok(None) => return Ok(Self::Kept(keeper.finish())),
-                Ok(Some(Ok(frame))) => {
-                    excess = frame.into_data().unwrap_or_default();
-                    fits = keeper.keep(&mut excess);
-                }
-            }
+            let data = tokio::time::timeout(idle, poll_fn(|cx| incoming.poll_data(cx))).await;
+            excess = data.map_err(|_| CallerFault::Stalled)??.unwrap_or_default();
+            fits = keeper.keep(&mut excess);
         }
         let mut blocks = keeper.finish();
         blocks.extend(Some(excess).filter(|excess| !excess.is_empty()));
-        let (blocks, rest) = (blocks.into_iter(), Some((incoming, uploading.clone())));
+        let (blocks, rest) = (blocks.into_iter(), Some(incoming));
         let body = Outgoing { blocks, rest, left: declared, upload: None };
         Ok(Self::Streamed(RefCell::new(Some(Box::new(body)))))
     }
@@ -225,7 +217,7 @@ impl RequestBody {
 #[derive(Debug)]
 pub(crate) struct Outgoing {
     blocks: vec::IntoIter<Bytes>,
-    rest: Option<(Incoming, Rc<()>)>,
+    rest: Option<Incoming>,
     left: Option<u64>,
     upload: Option<Rc<Upload>>,
 }
@@ -235,12 +227,12 @@ impl Outgoing {
         if let Some(block) = self.blocks.next() {
             return Poll::Ready(Some(Ok(block)));
         }
-        let Some((rest, _)) = &mut self.rest else { return Poll::Ready(None) };
-        Poll::Ready(match ready!(Pin::new(rest).poll_frame(cx)) {
-            Some(Ok(frame)) => Some(Ok(frame.into_data().unwrap_or_default())),
-            Some(Err(_)) => Some(Err(CallerFault::Broken)),
-            None => mem::take(&mut self.rest).and(None),
-        })
+        let Some(rest) = &self.rest else { return Poll::Ready(None) };
+        let data = ready!(rest.poll_data(cx)).transpose();
+        if data.is_none() {
+            self.rest = None;
+        }
+        Poll::Ready(data)
     }
 }
 

@@ -2,14 +2,14 @@
 
 use std::{cell::Cell, future::poll_fn, pin::pin, rc::Rc, task::Poll, time::Duration};
 
-use http::{Response, StatusCode, Version};
+use http::{Response, StatusCode};
 use teimoso::internal::{
     clock,
     engine::{Permit, Safety, Verdict},
     http::{SMALL_ANSWER, judge, needs_body},
     observe::Spans,
 };
-use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio::time::{Instant, timeout_at};
 
 use super::Job;
 use crate::{
@@ -81,7 +81,6 @@ async fn supervised(job: &Job, progress: &Progress<'_>, due: Instant) -> Result<
     let idle = job.route().policy.timeout.idle;
     let deadline = || progress.upload.as_ref().map_or(due, |upload| upload.deadline(due, idle));
     let mut exchange = pin!(exchange(job, progress));
-    let mut timer = pin!(sleep_until(deadline()));
     poll_fn(|cx| {
         // A write that may have arrived runs on, so that its outcome is known.
         let runs_on = job.prepared.safety != Safety::Idempotent && progress.handed_over.get();
@@ -91,13 +90,7 @@ async fn supervised(job: &Job, progress: &Progress<'_>, due: Instant) -> Result<
         if let Poll::Ready(result) = exchange.as_mut().poll(cx) {
             return Poll::Ready(result.map_err(Failure::Fault));
         }
-        while timer.as_mut().poll(cx).is_ready() {
-            match deadline() {
-                later if later > Instant::now() => timer.as_mut().reset(later),
-                _ => return Poll::Ready(Err(Failure::TimedOut)),
-            }
-        }
-        Poll::Pending
+        job.caller.poll_until(deadline(), cx).map(|()| Err(Failure::TimedOut))
     })
     .await
 }
@@ -186,6 +179,5 @@ fn forward(answer: &mut Response<()>, lease: &mut Lease) -> Result<(), Fault> {
     } else if let Some(idle) = hop.keep_alive {
         lease.closes_after(idle);
     }
-    *answer.version_mut() = Version::HTTP_11;
     Ok(())
 }

@@ -7,7 +7,6 @@ use http::{
     header::{AUTHORIZATION, CONTENT_LENGTH, EXPECT, HOST},
     request::Parts,
 };
-use hyper::body::{Body, Incoming};
 use teimoso::internal::{
     clock,
     engine::{Engine, Labels},
@@ -20,7 +19,7 @@ use crate::{
     config::Route,
     headers, path,
     problem::Problem,
-    server::{Caller, Entrance, Lane, View},
+    server::{Caller, Entrance, Incoming, Lane, View},
 };
 
 /// A request that is ready to be sent, any number of times.
@@ -40,17 +39,16 @@ pub(crate) struct Job {
 impl Job {
     pub(super) async fn accept(
         caller: Rc<Caller>,
-        request: Request<Incoming>,
+        request: Request<Option<Incoming>>,
     ) -> Result<Self, Problem> {
         let view = caller.worker.view();
         let (head, incoming) = request.into_parts();
         let mut job = Self::from_head(caller, &view, head)?;
         let idle = job.route().policy.timeout.idle;
         job.caller.patience.set(idle);
-        let chunked = incoming.size_hint().exact().is_none();
-        job.body =
-            RequestBody::read(incoming, &job.caller.uploading, &job.lane.upstream.replay, idle)
-                .await?;
+        let Some(incoming) = incoming else { return Ok(job) };
+        let chunked = incoming.remaining().is_none();
+        job.body = RequestBody::read(incoming, &job.lane.upstream.replay, idle).await?;
         if chunked && matches!(&job.body, RequestBody::Kept(blocks) if blocks.is_empty()) {
             // It would go with no length at all, to which some servers answer 411.
             job.headers.insert(CONTENT_LENGTH, 0.into());
@@ -76,9 +74,7 @@ impl Job {
             false => join(&config.url.path, rest, uri.query())?,
         };
 
-        if headers::forward(&mut headers).foreign_coding {
-            return Err(Problem::bad_request("the only Transfer-Encoding taken here is chunked"));
-        }
+        headers::forward(&mut headers);
         headers.remove(EXPECT);
         headers.insert(HOST, config.url.host_header.clone());
         if let Some(credentials) = &config.url.credentials {

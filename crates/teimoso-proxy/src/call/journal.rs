@@ -59,7 +59,7 @@ pub(super) async fn serve(job: &mut Job, journal: Journal) -> Answer {
         Err(denied) => return deny(job, denied),
     };
     if !job.caller.is_gone() {
-        job.caller.receipts.hold(write);
+        job.caller.acknowledge_when_answered(write);
     }
     answer
 }

@@ -9,7 +9,6 @@ mod spans;
 use std::rc::Rc;
 
 use http::{Method, Request};
-use hyper::body::Incoming;
 use teimoso::{
     Outcome,
     internal::{
@@ -19,7 +18,11 @@ use teimoso::{
     },
 };
 
-use crate::{Answer, cache, problem::Problem, server::Caller};
+use crate::{
+    Answer, cache,
+    problem::Problem,
+    server::{Caller, Incoming},
+};
 pub(crate) use job::Job;
 pub(crate) use run::run;
 pub use spans::make_spans;
@@ -32,7 +35,7 @@ pub(crate) struct Ended {
 }
 
 /// Answers one request. This runs to its end even if the caller hangs up.
-pub(crate) async fn serve(caller: Rc<Caller>, request: Request<Incoming>) -> Answer {
+pub(crate) async fn serve(caller: Rc<Caller>, request: Request<Option<Incoming>>) -> Answer {
     let is_write = !request.method().is_idempotent();
     let mut job = match Job::accept(caller, request).await {
         Ok(job) => job,
@@ -59,7 +62,7 @@ fn conclude(job: &Job, mut ended: Ended) -> Ended {
 }
 
 /// The answer to a request that never became a call.
-fn turn_away(problem: Problem, is_write: bool) -> Answer {
+pub(crate) fn turn_away(problem: Problem, is_write: bool) -> Answer {
     let summary = Summary::uncalled(is_write.then_some(Outcome::NotSent));
     let mut answer = problem.answer(&summary);
     let status = answer.status();

@@ -1,319 +1,193 @@
-//! One caller's connection: its limits, and what becomes of a call when the caller leaves.
+//! One caller's connection: a request, its call, its answer, and again, each within its limits.
 
 use std::{
-    cell::{Cell, RefCell},
-    convert::Infallible,
     future::poll_fn,
-    io,
     pin::{Pin, pin},
     rc::Rc,
     task::{Context, Poll, ready},
     time::Duration,
 };
 
-use bytes::Bytes;
-use http::{HeaderValue, Request, Response, Version, header::CONNECTION};
-use http_body::{Body, Frame, SizeHint};
-use hyper::{body::Incoming, server::conn::http1, service::service_fn};
-use hyper_util::rt::TokioIo;
+use http::{Request, StatusCode};
 use socket2::SockRef;
 use tokio::{
-    io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf},
-    net::TcpStream,
-    time::{Instant, sleep, timeout},
+    io::{AsyncReadExt, AsyncWriteExt},
+    time::{Instant, timeout},
 };
 
-use super::{Entrance, Worker, receipts::Receipts};
-use crate::{Answer, body::AnswerBody, call, headers::MAX_HEAD};
+use super::Caller;
+use crate::{
+    Answer,
+    body::AnswerBody,
+    call,
+    http1::{Asked, Malformed, Writer},
+    problem::Problem,
+};
 
 /// From a connection's start, or a request's first byte, to the end of the head.
-const HEAD_TIME: Duration = Duration::from_secs(10);
+pub(super) const HEAD_TIME: Duration = Duration::from_secs(10);
 /// Longer than clients keep an idle connection, so that no write of theirs meets our close.
 const KEEP_IDLE: Duration = Duration::from_secs(15 * 60);
 /// Before that, one that has been idle this long is closed if its descriptor is wanted.
 const SPARE_AFTER: Duration = Duration::from_secs(1);
 /// At shutdown, how long a request that has begun to arrive has to finish doing so.
 const LAST_ORDERS: Duration = Duration::from_secs(1);
-/// hyper doubles its buffer whenever a read fills it, and a long body has several buffers in flight.
-/// Reads that stay below 32 KiB keep them at that size.
-const LONGEST_READ: u64 = 31 << 10;
 /// How long a caller who is still sending has to finish, and so to read an early answer.
 const LINGER: Duration = Duration::from_secs(30);
 const LINGER_SILENCE: Duration = Duration::from_millis(250);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Phase {
-    Head,
-    Serving,
-    Idle,
-    Spare,
-}
-
-/// The caller at the other end of a connection.
-#[derive(Debug)]
-pub(crate) struct Caller {
-    pub worker: Rc<Worker>,
-    pub entrance: Entrance,
-    /// How long the caller may leave an answer unread.
-    pub patience: Cell<Duration>,
-    pub receipts: Receipts,
-    /// A streamed body holds a clone until it has ended. The socket's end may come before that, with
-    /// the last chunks still in hyper's buffer.
-    pub uploading: Rc<()>,
-    gone: Cell<bool>,
-    phase: Cell<Phase>,
-    blocked: Cell<bool>,
-    /// Something happened that restarts the connection's timer.
-    moved: Cell<bool>,
-    /// To an HTTP/1.0 caller a close is the end of the body, so only a reset can say "cut".
-    close_ends_body: Cell<bool>,
-}
-
-impl Caller {
-    /// Whether the caller has hung up. A call is polled again when this becomes true.
-    pub fn is_gone(&self) -> bool {
-        self.gone.get()
-    }
-
-    fn enter(&self, phase: Phase) {
-        self.phase.set(phase);
-        self.moved.set(true);
-    }
-
-    fn time_allowed(&self) -> Option<Duration> {
-        match self.phase.get() {
-            _ if self.blocked.get() => Some(self.patience.get()),
-            Phase::Head if self.worker.is_draining() => Some(LAST_ORDERS),
-            Phase::Head => Some(HEAD_TIME),
-            Phase::Serving => None,
-            Phase::Idle => Some(SPARE_AFTER),
-            Phase::Spare => Some(KEEP_IDLE),
-        }
-    }
-}
-
-pub(super) async fn serve(worker: Rc<Worker>, entrance: Entrance, mut socket: TcpStream) {
-    let _ = socket.set_nodelay(true);
-    let caller = Rc::new(Caller {
-        worker,
-        entrance,
-        patience: Cell::new(HEAD_TIME),
-        receipts: Receipts::default(),
-        uploading: Rc::default(),
-        gone: Cell::new(false),
-        phase: Cell::new(Phase::Head),
-        blocked: Cell::new(false),
-        moved: Cell::new(true),
-        close_ends_body: Cell::new(false),
-    });
-    match converse(&caller, &mut socket).await {
-        Some(Ok(())) => linger(&mut socket).await,
-        Some(Err(error)) if error.is_parse() => linger(&mut socket).await,
-        _ if caller.close_ends_body.get() => {
-            let _ = SockRef::from(&socket).set_linger(Some(Duration::ZERO));
-        }
-        _ => {}
-    }
-}
-
-/// Serves requests until the connection ends, or gives `None` if the caller leaves, stalls or must
-/// make room.
-async fn converse(caller: &Rc<Caller>, socket: &mut TcpStream) -> Option<hyper::Result<()>> {
-    let service = service_fn(|request: Request<Incoming>| {
-        caller.enter(Phase::Serving);
-        caller.close_ends_body.set(request.version() == Version::HTTP_10);
-        // Built in its box, as a copy would touch every cache line of a large future.
-        let call = Box::write(Box::new_uninit(), call::serve(caller.clone(), request));
-        Serving { call: Some(Box::into_pin(call)), caller }
-    });
-    let socket = &RefCell::new(socket);
-    let io = TokioIo::new(Watched { socket, caller });
-    let mut connection = pin!(
-        http1::Builder::new()
-            .max_buf_size(MAX_HEAD)
-            .max_header_size(MAX_HEAD)
-            // For the usual small message, a copy and a `send` cost less than a `writev`.
-            .writev(false)
-            // hyper would watch for a hang-up with a second buffer for each request.
-            .half_close(true)
-            .serve_connection(io, service)
-    );
-    let mut timer = pin!(sleep(HEAD_TIME));
+/// Serves requests until the connection ends, and the last call with it.
+pub(super) async fn serve(caller: &Rc<Caller>) {
+    // One poll is enough for this task to be woken when shutdown begins, as its waker never changes.
     let mut drain = pin!(caller.worker.draining());
-    let (mut draining, mut closing, mut listening) = (false, false, false);
-    let mut wanted = None;
+    let _read_later = poll_fn(|cx| Poll::Ready(drain.as_mut().poll(cx))).await;
+
+    let mut first = true;
+    while let Some(request) = next_request(caller, std::mem::take(&mut first)).await {
+        let (mut writer, keep_alive) = match request {
+            Ok((head, asked)) => {
+                caller.awaits_continue.set(asked.awaits_continue);
+                let call = pin!(call::serve(caller.clone(), head.map(|()| caller.body())));
+                reply(caller, watched(caller, call).await, asked)
+            }
+            Err(why) => {
+                // It may have been a write.
+                reply(caller, call::turn_away(Problem::malformed(why), true), Asked::default())
+            }
+        };
+        if !deliver(caller, &mut writer).await {
+            break;
+        }
+        if caller.is_uploading() {
+            let _ = Box::pin(timeout(LINGER, caller.uploaded())).await;
+        }
+        if !keep_alive || caller.is_uploading() || !caller.reader.borrow().allows_another() {
+            return Box::pin(linger(caller)).await;
+        }
+    }
+    caller.take_socket();
+}
+
+/// None if the caller leaves, stalls or must make room.
+async fn next_request(
+    caller: &Caller,
+    first: bool,
+) -> Option<Result<(Request<()>, Asked), Malformed>> {
+    let (mut idle_since, mut head_due, mut wanted) = (None, None, None);
     poll_fn(|cx| {
-        // One poll is enough to be woken, as this task's waker never changes.
-        if !std::mem::replace(&mut listening, true) {
-            let _read_below = drain.as_mut().poll(cx);
+        loop {
+            if let Some(request) = caller.reader.borrow_mut().request().transpose() {
+                return Poll::Ready(Some(request));
+            }
+            match caller.poll_feed(cx) {
+                Poll::Ready(true) => {}
+                Poll::Ready(false) => return Poll::Ready(None),
+                Poll::Pending => break,
+            }
         }
-        if !draining && caller.worker.is_draining() {
-            draining = true;
-            caller.moved.set(true);
+        let draining = caller.worker.is_draining();
+        if first || !caller.reader.borrow().is_empty() {
+            let fresh = Instant::now() + if draining { LAST_ORDERS } else { HEAD_TIME };
+            let due = *head_due.insert(fresh.min(head_due.unwrap_or(fresh)));
+            return caller.poll_until(due, cx).map(|()| None);
         }
-        let mut polled = connection.as_mut().poll(cx);
-        if polled.is_pending() && draining && !closing && caller.phase.get() != Phase::Head {
-            closing = true;
-            connection.as_mut().graceful_shutdown();
-            polled = connection.as_mut().poll(cx);
-        }
-        if polled.is_ready() {
-            return polled.map(Some);
-        }
-        let waits =
-            caller.phase.get() == Phase::Serving && Rc::strong_count(&caller.uploading) == 1;
-        if waits && has_hung_up(&socket.borrow(), cx) {
+        if draining {
             return Poll::Ready(None);
         }
-        loop {
-            if caller.phase.get() == Phase::Spare {
-                let room = &caller.worker.shared.room;
-                let wanted = wanted.get_or_insert_with(|| Box::pin(room.wanted()));
-                if wanted.as_mut().poll(cx).is_ready() {
-                    return Poll::Ready(None);
-                }
-            } else {
-                wanted = None;
-            }
-            let Some(allowed) = caller.time_allowed() else { return Poll::Pending };
-            if caller.moved.take() {
-                timer.as_mut().reset(Instant::now() + allowed);
-            }
-            ready!(timer.as_mut().poll(cx));
-            if caller.phase.get() != Phase::Idle || caller.blocked.get() {
-                return Poll::Ready(None);
-            }
-            caller.enter(Phase::Spare);
+        let since = *idle_since.get_or_insert_with(Instant::now);
+        if wanted.is_none() {
+            ready!(caller.poll_until(since + SPARE_AFTER, cx));
+        }
+        let wanted = wanted.get_or_insert_with(|| Box::pin(caller.worker.shared.room.wanted()));
+        match wanted.as_mut().poll(cx) {
+            Poll::Ready(()) => Poll::Ready(None),
+            Poll::Pending => caller.poll_until(since + KEEP_IDLE, cx).map(|()| None),
         }
     })
     .await
 }
 
-fn has_hung_up(socket: &TcpStream, cx: &mut Context<'_>) -> bool {
-    matches!(socket.poll_peek(cx, &mut ReadBuf::new(&mut [0])), Poll::Ready(Ok(0) | Err(_)))
+/// If the caller hangs up, the socket is closed and the call goes on to its proper end.
+fn watched(
+    caller: &Caller,
+    mut call: impl Future<Output = Answer> + Unpin,
+) -> impl Future<Output = Answer> {
+    poll_fn(move |cx| {
+        loop {
+            let polled = Pin::new(&mut call).poll(cx);
+            if polled.is_ready() || caller.is_gone() {
+                return polled;
+            }
+            ready!(caller.poll_hung_up(cx));
+            caller.take_socket();
+        }
+    })
+}
+
+/// The answer's writer, and whether it says that the connection stays open.
+fn reply(caller: &Caller, answer: Answer, mut asked: Asked) -> (Writer<AnswerBody>, bool) {
+    let told_to_go_on = !caller.awaits_continue.replace(false);
+    let mut reader = caller.reader.borrow_mut();
+    let body_will_end = if caller.is_uploading() {
+        reader.allows_another() || (told_to_go_on && answer.status() < StatusCode::BAD_REQUEST)
+    } else {
+        // A body that nobody wanted is no obstacle if all of it is here.
+        while let Ok(Some(_)) = reader.data() {}
+        reader.allows_another()
+    };
+    let worker = &caller.worker;
+    asked.keep_alive &= body_will_end && !worker.is_draining() && !worker.shared.room.is_full();
+    let writer = Writer::answer(answer, asked);
+    let keep_alive = asked.keep_alive && !writer.ends_with_close();
+    (writer, keep_alive)
+}
+
+/// Whether the whole answer reached the socket.
+async fn deliver(caller: &Caller, writer: &mut Writer<AnswerBody>) -> bool {
+    let reset_on_close = |reset: bool| {
+        let linger = reset.then_some(Duration::ZERO);
+        let _ = caller.with_socket(|socket| SockRef::from(&*socket).set_linger(linger).into());
+    };
+    // Where a close is the end of the body, only a reset can say "cut".
+    if writer.ends_with_close() {
+        reset_on_close(true);
+    }
+    let mut blocked = None;
+    let whole = poll_fn(|cx| poll_deliver(caller, writer, &mut blocked, cx)).await;
+    if whole && writer.ends_with_close() {
+        reset_on_close(false);
+    }
+    if let Some(write) = caller.receipt.take().filter(|_| whole) {
+        write.acknowledge();
+    }
+    whole
+}
+
+fn poll_deliver(
+    caller: &Caller,
+    writer: &mut Writer<AnswerBody>,
+    blocked: &mut Option<(u64, Instant)>,
+    cx: &mut Context<'_>,
+) -> Poll<bool> {
+    if let Poll::Ready(sent) = caller.with_socket(|socket| writer.poll_send(socket, cx)) {
+        return Poll::Ready(sent.is_ok());
+    }
+    if caller.poll_hung_up(cx).is_ready() {
+        return Poll::Ready(false);
+    }
+    let Some(at) = writer.blocked_at() else { return Poll::Pending };
+    blocked.take_if(|(before, _)| *before != at);
+    let (_, since) = blocked.get_or_insert_with(|| (at, Instant::now()));
+    caller.poll_until(*since + caller.patience.get(), cx).map(|()| false)
 }
 
 /// Closing with bytes unread would reset the connection, and the caller could lose our answer.
-async fn linger(socket: &mut TcpStream) {
+async fn linger(caller: &Caller) {
+    let Some((mut socket, _seat)) = caller.take_socket() else { return };
     let discard = async {
+        let _ = socket.shutdown().await;
         let mut bin = vec![0; 16 << 10];
         while let Ok(Ok(1..)) = timeout(LINGER_SILENCE, socket.read(&mut bin)).await {}
     };
-    let _ = Box::pin(timeout(LINGER, discard)).await;
-}
-
-/// A call whose caller is waiting. If hyper drops it, the call goes on alone to its proper end.
-struct Serving<'a, F: Future<Output = Answer> + 'static> {
-    call: Option<Pin<Box<F>>>,
-    caller: &'a Rc<Caller>,
-}
-
-impl<F: Future<Output = Answer>> Future for Serving<'_, F> {
-    type Output = Result<Response<Reply>, Infallible>;
-
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let Some(call) = &mut self.call else { return Poll::Pending };
-        let mut answer = ready!(call.as_mut().poll(cx));
-        self.call = None;
-        if self.caller.worker.shared.room.is_full() {
-            let _ = answer.headers_mut().try_insert(CONNECTION, HeaderValue::from_static("close"));
-        }
-        Poll::Ready(Ok(answer.map(|body| Reply {
-            body,
-            ended: false,
-            caller: self.caller.clone(),
-        })))
-    }
-}
-
-impl<F: Future<Output = Answer>> Drop for Serving<'_, F> {
-    fn drop(&mut self) {
-        if let Some(call) = self.call.take().filter(|_| !std::thread::panicking()) {
-            self.caller.gone.set(true);
-            self.caller.worker.spawn(async move { drop(call.await) });
-        }
-    }
-}
-
-/// An answer's body, after which the connection is idle.
-struct Reply {
-    body: AnswerBody,
-    ended: bool,
-    caller: Rc<Caller>,
-}
-
-impl Drop for Reply {
-    fn drop(&mut self) {
-        self.caller.enter(Phase::Idle);
-        self.caller
-            .receipts
-            .answer_ended(|| self.ended || self.body.size_hint().exact() == Some(0));
-    }
-}
-
-impl Body for Reply {
-    type Data = Bytes;
-    type Error = io::Error;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
-        let frame = ready!(Pin::new(&mut self.body).poll_frame(cx));
-        self.ended = frame.is_none();
-        Poll::Ready(frame)
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
-    }
-}
-
-/// The socket, telling the connection's timer what moves.
-struct Watched<'a, 's> {
-    socket: &'a RefCell<&'s mut TcpStream>,
-    caller: &'a Caller,
-}
-
-impl AsyncRead for Watched<'_, '_> {
-    fn poll_read(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buffer: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        let polled = Pin::new(&mut (&mut *self.socket.borrow_mut()).take(LONGEST_READ))
-            .poll_read(cx, buffer);
-        if polled.is_ready() && matches!(self.caller.phase.get(), Phase::Idle | Phase::Spare) {
-            self.caller.enter(Phase::Head);
-        }
-        polled
-    }
-}
-
-impl AsyncWrite for Watched<'_, '_> {
-    fn poll_write(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        let polled = Pin::new(&mut *self.socket.borrow_mut()).poll_write(cx, bytes);
-        if self.caller.blocked.replace(polled.is_pending()) != polled.is_pending() {
-            self.caller.moved.set(true);
-        }
-        polled
-    }
-
-    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        // hyper flushes once it has written all that it had buffered.
-        self.caller.receipts.flushed();
-        Poll::Ready(Ok(()))
-    }
-
-    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut *self.socket.borrow_mut()).poll_shutdown(cx)
-    }
+    let _ = timeout(LINGER, discard).await;
 }

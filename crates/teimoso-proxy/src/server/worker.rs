@@ -23,7 +23,7 @@ use tokio::{
     time::{Instant, interval, timeout},
 };
 
-use super::{Entrance, connection};
+use super::{Caller, Entrance, connection};
 use crate::{
     state::{Shared, Snapshot, Upstream},
     transport::Pool,
@@ -34,9 +34,19 @@ const SWEEP_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
 enum Order {
-    Serve(Entrance, net::TcpStream),
+    Serve(Entrance, net::TcpStream, Seat),
     Drain,
     Stop,
+}
+
+/// Counts a caller's connection for as long as it is open.
+#[derive(Debug)]
+pub(super) struct Seat(Arc<AtomicUsize>);
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
 }
 
 #[derive(Debug)]
@@ -60,8 +70,7 @@ impl Workers {
             let (orders, inbox) = mpsc::unbounded_channel();
             let (started, start) = oneshot::channel();
             let (exited, exit) = oneshot::channel();
-            let connections = Arc::<AtomicUsize>::default();
-            let (shared, count) = (shared.clone(), connections.clone());
+            let shared = shared.clone();
             thread::Builder::new().name(format!("teimoso-{index}")).spawn(move || {
                 match Builder::new_current_thread()
                     .enable_all()
@@ -70,7 +79,7 @@ impl Workers {
                     Err(error) => drop(started.send(Err(error))),
                     Ok(runtime) => {
                         drop(started.send(Ok(())));
-                        let abandoned = runtime.block_on(Worker::new(shared).run(inbox, count));
+                        let abandoned = runtime.block_on(Worker::new(shared).run(inbox));
                         // A DNS lookup may hang; calls are dropped, and so report, all the same.
                         runtime.shutdown_background();
                         let _ = exited.send(abandoned);
@@ -78,7 +87,7 @@ impl Workers {
                 }
             })?;
             start.await.map_err(io::Error::other)??;
-            handles.push(Handle { orders, connections });
+            handles.push(Handle { orders, connections: Arc::default() });
             exits.push(exit);
         }
         Ok(Self { shared: shared.clone(), handles, exits: exits.into() })
@@ -92,7 +101,8 @@ impl Workers {
     pub(super) fn assign(&self, entrance: Entrance, socket: net::TcpStream) {
         if let Some(handle) = self.handles.iter().min_by_key(|h| h.connections.load(Relaxed)) {
             handle.connections.fetch_add(1, Relaxed);
-            let _ = handle.orders.send(Order::Serve(entrance, socket));
+            let seat = Seat(handle.connections.clone());
+            let _ = handle.orders.send(Order::Serve(entrance, socket, seat));
         }
     }
 
@@ -148,7 +158,6 @@ pub(crate) struct Worker {
     /// Connections, and calls whose callers have left.
     tasks: Cell<usize>,
     draining: Cell<bool>,
-    stopped: Cell<bool>,
     drain_began: Notify,
     emptied: Notify,
 }
@@ -160,17 +169,12 @@ impl Worker {
             shared,
             tasks: Cell::new(0),
             draining: Cell::new(false),
-            stopped: Cell::new(false),
             drain_began: Notify::new(),
             emptied: Notify::new(),
         })
     }
 
-    async fn run(
-        self: Rc<Self>,
-        mut inbox: mpsc::UnboundedReceiver<Order>,
-        connections: Arc<AtomicUsize>,
-    ) -> usize {
+    async fn run(self: Rc<Self>, mut inbox: mpsc::UnboundedReceiver<Order>) -> usize {
         let mut sweep = interval(SWEEP_EVERY);
         let patient = loop {
             let order = tokio::select! {
@@ -181,15 +185,7 @@ impl Worker {
                 }
             };
             match order {
-                Some(Order::Serve(entrance, socket)) => {
-                    let (worker, connections) = (self.clone(), connections.clone());
-                    self.spawn(async move {
-                        if let Ok(socket) = TcpStream::from_std(socket) {
-                            connection::serve(worker, entrance, socket).await;
-                        }
-                        connections.fetch_sub(1, Relaxed);
-                    });
-                }
+                Some(Order::Serve(entrance, socket, seat)) => self.serve(entrance, socket, seat),
                 Some(Order::Drain) => break true,
                 Some(Order::Stop) | None => break false,
             }
@@ -206,22 +202,11 @@ impl Worker {
             () = emptied => {}
             _ = inbox.recv() => {}
         }
-        self.stopped.set(true);
         self.tasks.get()
     }
 
-    /// The configuration in force.
-    pub fn view(&self) -> Rc<View> {
-        let mut view = self.view.borrow_mut();
-        let current = self.shared.snapshot.load();
-        if !Arc::ptr_eq(&current, &view.snapshot) {
-            *view = View::new(Arc::clone(&current));
-        }
-        view.clone()
-    }
-
-    /// Runs a task that a drain waits for.
-    pub fn spawn(self: &Rc<Self>, task: impl Future<Output = ()> + 'static) {
+    /// Starts a connection's task, which a drain waits for.
+    fn serve(self: &Rc<Self>, entrance: Entrance, socket: net::TcpStream, seat: Seat) {
         struct Counted(Rc<Worker>);
 
         impl Drop for Counted {
@@ -233,15 +218,24 @@ impl Worker {
             }
         }
 
-        if !self.stopped.get() {
-            self.tasks.update(|tasks| tasks + 1);
-            // Boxed, since an async block would reserve room for the task twice.
-            let (counted, task) = (Counted(self.clone()), Box::pin(task));
-            spawn_local(async move {
-                task.await;
-                drop(counted);
-            });
+        let Ok(socket) = TcpStream::from_std(socket) else { return };
+        let caller = Caller::new(self.clone(), entrance, socket, seat);
+        self.tasks.update(|tasks| tasks + 1);
+        let counted = Counted(self.clone());
+        spawn_local(async move {
+            connection::serve(&caller).await;
+            drop(counted);
+        });
+    }
+
+    /// The configuration in force.
+    pub fn view(&self) -> Rc<View> {
+        let mut view = self.view.borrow_mut();
+        let current = self.shared.snapshot.load();
+        if !Arc::ptr_eq(&current, &view.snapshot) {
+            *view = View::new(Arc::clone(&current));
         }
+        view.clone()
     }
 
     pub fn is_draining(&self) -> bool {

@@ -10,6 +10,7 @@ mod callers;
 mod config;
 mod fallback;
 mod forwarding;
+mod framing;
 mod http1;
 mod http2;
 mod journal;

@@ -1,35 +1,22 @@
-//! An HTTP/1.1 connection, which the call that has it drives.
-//!
-//! hyper's client runs each connection as a task with channels to it. Those cost a seventh of the
-//! gateway's time, and the task outlives an attempt for as long as the upstream does not read.
-
-mod reader;
-mod writer;
+//! An HTTP/1.1 connection, which the call that has it drives. So no task outlives an attempt
+//! whose upstream does not read.
 
 use std::{
     future::poll_fn,
     io,
-    mem::MaybeUninit,
     pin::{Pin, pin},
     task::{Context, Poll, Waker, ready},
 };
 
 use bytes::Bytes;
 use http::{HeaderMap, Method, Response, Uri};
-use tokio::{
-    io::{AsyncRead, AsyncWrite, ReadBuf},
-    task::coop::unconstrained,
-};
+use tokio::{io::AsyncWrite, task::coop::unconstrained};
 
 use super::{Fault, dial::Socket};
 use crate::{
     body::Outgoing,
-    headers::{MAX_HEAD, items},
+    http1::{Reader, Writer},
 };
-use reader::Reader;
-use writer::Writer;
-
-const LONGEST_READ: usize = 32 << 10;
 
 /// It holds no buffer while it waits. Dropping it closes it at once.
 #[derive(Debug)]
@@ -41,7 +28,7 @@ pub(super) struct Connection {
 
 #[derive(Debug)]
 enum Sending {
-    Under(Writer),
+    Under(Writer<Outgoing>),
     Done,
     /// The upstream stopped reading. It may have said why, as with a 401 or a 413.
     Refused(io::Error),
@@ -49,18 +36,18 @@ enum Sending {
 
 impl Connection {
     pub fn new(socket: Socket) -> Self {
-        Self { socket, reader: Reader::new(false), sending: Sending::Done }
+        Self { socket, reader: Reader::of_answer(false), sending: Sending::Done }
     }
 
     pub fn begin(&mut self, method: &Method, target: &Uri, headers: &HeaderMap, body: Outgoing) {
-        self.reader = Reader::new(method == Method::HEAD);
-        self.sending = Sending::Under(Writer::new(method, target, headers, body));
+        self.reader = Reader::of_answer(method == Method::HEAD);
+        self.sending = Sending::Under(Writer::request(method, target, headers, body));
     }
 
     /// Sends the request meanwhile. What is left of it when the head comes needs [`Self::poll_sent`].
     pub fn poll_head(&mut self, cx: &mut Context<'_>) -> Poll<Result<Response<()>, Fault>> {
         loop {
-            if let Some(head) = self.reader.head().map_err(Fault::malformed)? {
+            if let Some(head) = self.reader.answer().map_err(Fault::malformed)? {
                 return Poll::Ready(Ok(head));
             }
             let unanswered = |error| Fault::unanswered(&error);
@@ -103,18 +90,12 @@ impl Connection {
     }
 
     /// Gives the reader more bytes, or the end that it is waiting for.
-    #[inline(never)]
     fn poll_input(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let mut space = [MaybeUninit::uninit(); LONGEST_READ];
-        let mut read = ReadBuf::uninit(&mut space);
-        ready!(self.poll_read(cx, &mut read))?;
-        Poll::Ready(match (read.filled(), &self.sending) {
-            (bytes @ [_, ..], _) => {
-                self.reader.feed(bytes);
-                Ok(())
-            }
+        let fed = ready!(self.poll_feed(cx))?;
+        Poll::Ready(match &self.sending {
+            _ if fed => Ok(()),
             // A socket reports a reset once, and a body that it cut must not look complete.
-            (_, Sending::Refused(error)) if error.kind() == io::ErrorKind::ConnectionReset => {
+            Sending::Refused(error) if error.kind() == io::ErrorKind::ConnectionReset => {
                 Err(error.kind().into())
             }
             _ if self.reader.close() => Ok(()),
@@ -122,10 +103,10 @@ impl Connection {
         })
     }
 
-    fn poll_read(&mut self, cx: &mut Context<'_>, into: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+    fn poll_feed(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<bool>> {
         match &mut self.socket {
-            Socket::Plain(socket) => Pin::new(socket).poll_read(cx, into),
-            Socket::Tls(socket) => Pin::new(socket).poll_read(cx, into),
+            Socket::Plain(socket) => self.reader.poll_feed(Pin::new(socket), cx),
+            Socket::Tls(socket) => self.reader.poll_feed(Pin::new(socket), cx),
         }
     }
 
@@ -135,14 +116,16 @@ impl Connection {
 
     /// Whether its last exchange ended cleanly, with both sides willing to have another.
     pub fn is_reusable(&self) -> bool {
-        matches!(self.sending, Sending::Done) && self.reader.allows_another()
+        matches!(self.sending, Sending::Done)
+            && self.reader.allows_another()
+            && self.reader.is_empty()
     }
 
     /// Whether the upstream has neither closed it nor spoken out of turn, as far as the runtime has
     /// heard. If it has, the connection must be dropped.
     pub fn is_quiet(&mut self) -> bool {
         // A task that had used up its share of the runtime would be told to wait, with no look.
-        let read = unconstrained(poll_fn(|cx| self.poll_read(cx, &mut ReadBuf::new(&mut [0]))));
+        let read = unconstrained(poll_fn(|cx| self.poll_feed(cx)));
         pin!(read).poll(&mut Context::from_waker(Waker::noop())).is_pending()
     }
 }
