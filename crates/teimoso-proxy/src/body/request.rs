@@ -172,8 +172,8 @@ impl RequestBody {
         }
         let mut blocks = keeper.finish();
         blocks.extend(Some(excess).filter(|excess| !excess.is_empty()));
-        let (blocks, rest) = (blocks.into_iter(), Some(incoming));
-        let body = Outgoing { blocks, rest, left: declared, upload: None };
+        let rest = Some(incoming).filter(|rest| rest.remaining() != Some(0));
+        let body = Outgoing { blocks: blocks.into_iter(), rest, left: declared, upload: None };
         Ok(Self::Streamed(RefCell::new(Some(Box::new(body)))))
     }
 
@@ -217,6 +217,7 @@ impl RequestBody {
 #[derive(Debug)]
 pub(crate) struct Outgoing {
     blocks: vec::IntoIter<Bytes>,
+    /// None once the caller has sent it all, since the caller's next request waits for this to go.
     rest: Option<Incoming>,
     left: Option<u64>,
     upload: Option<Rc<Upload>>,
@@ -229,7 +230,7 @@ impl Outgoing {
         }
         let Some(rest) = &self.rest else { return Poll::Ready(None) };
         let data = ready!(rest.poll_data(cx)).transpose();
-        if data.is_none() {
+        if rest.remaining() == Some(0) {
             self.rest = None;
         }
         Poll::Ready(data)

@@ -32,16 +32,15 @@ pub struct Asked {
 impl Reader {
     /// The next request's head, once all of it has been fed. The last one's body must have ended.
     pub fn request(&mut self) -> Result<Option<(Request<()>, Asked)>, Malformed> {
-        // Some clients follow a body with an empty line.
-        self.skip(self.input.iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count());
-        if self.input.is_empty() {
-            return Ok(None);
+        if self.remaining() == Some(0) {
+            self.next = Next::Head { room: MAX_HEAD, bodiless: false };
         }
+        let Some(room) = self.room_for_head() else { return Ok(None) };
         let mut fields = [MaybeUninit::uninit(); MAX_HEADERS];
         let mut parsed = httparse::Request::new(&mut []);
-        let start = &self.input[..self.input.len().min(MAX_HEAD)];
+        let start = &self.input[..self.input.len().min(room)];
         let result = parsed.parse_with_uninit_headers(start, &mut fields);
-        let Some(length) = length(result, start.len() < MAX_HEAD)? else { return Ok(None) };
+        let Some(length) = length(result, start.len() < room)? else { return Ok(None) };
 
         let mut head = Request::new(());
         let method = Method::from_bytes(parsed.method.unwrap_or_default().as_bytes());
@@ -66,8 +65,8 @@ impl Reader {
 
     /// The answer's final head, once all of it has been fed.
     pub fn answer(&mut self) -> Result<Option<Response<()>>, Malformed> {
-        while let Next::Head { room, bodiless } = self.next
-            && !self.input.is_empty()
+        while let Next::Head { bodiless, .. } = self.next
+            && let Some(room) = self.room_for_head()
         {
             let mut fields = [MaybeUninit::uninit(); MAX_HEADERS];
             let mut parsed = httparse::Response::new(&mut []);

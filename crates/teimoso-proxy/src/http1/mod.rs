@@ -1,7 +1,7 @@
 //! HTTP/1.1 messages as bytes (RFC 9112), from and to callers and upstreams alike.
 //!
-//! httparse reads the heads. hyper's own connections would cost about a fifth of the gateway's time,
-//! in tasks, channels, and buffers that each connection keeps while it waits.
+//! httparse reads the heads. hyper's own connections cost more, in tasks, channels, and buffers that
+//! each keeps while it waits: its client about a seventh of the gateway's time, and its server 6%.
 
 mod heads;
 mod reader;

@@ -33,8 +33,10 @@ pub(crate) struct Caller {
     socket: RefCell<Option<(TcpStream, Seat)>>,
     pub(super) reader: RefCell<Reader>,
     pub(super) awaits_continue: Cell<bool>,
-    /// Whether there is an [`Incoming`]. While there is, nothing else reads from the socket.
+    /// Whether there is an [`Incoming`]. While there is, nothing else reads from `socket`.
     uploading: Cell<bool>,
+    /// The task that is waiting to read it, which the socket cannot wake once it is taken.
+    uploader: RefCell<Option<Waker>>,
     after_upload: RefCell<Option<Waker>>,
     timer: RefCell<Pin<Box<Sleep>>>,
     pub(super) receipt: RefCell<Option<Box<Write>>>,
@@ -56,6 +58,7 @@ impl Caller {
             reader: RefCell::new(Reader::of_requests()),
             awaits_continue: Cell::new(false),
             uploading: Cell::new(false),
+            uploader: RefCell::default(),
             after_upload: RefCell::default(),
             timer: RefCell::new(Box::pin(sleep(HEAD_TIME))),
             receipt: RefCell::default(),
@@ -98,6 +101,7 @@ impl Caller {
 
     /// Dropping the socket closes it.
     pub(super) fn take_socket(&self) -> Option<(TcpStream, Seat)> {
+        self.uploader.take().into_iter().for_each(Waker::wake);
         self.socket.take()
     }
 
@@ -152,6 +156,12 @@ impl Incoming {
 
     /// None at its end.
     pub fn poll_data(&self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, CallerFault>> {
+        let polled = self.poll_socket(cx);
+        self.0.uploader.replace(polled.is_pending().then(|| cx.waker().clone()));
+        polled
+    }
+
+    fn poll_socket(&self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, CallerFault>> {
         let caller = &self.0;
         if caller.awaits_continue.get() {
             let wrote = ready!(caller.with_socket(|socket| socket.poll_write(cx, CONTINUE)));
@@ -176,6 +186,7 @@ impl Incoming {
 impl Drop for Incoming {
     fn drop(&mut self) {
         self.0.uploading.set(false);
+        self.0.uploader.take();
         self.0.after_upload.take().into_iter().for_each(Waker::wake);
     }
 }

@@ -44,7 +44,7 @@ pub(super) async fn serve(caller: &Rc<Caller>) {
 
     let mut first = true;
     while let Some(request) = next_request(caller, std::mem::take(&mut first)).await {
-        let (mut writer, keep_alive) = match request {
+        let (mut writer, then) = match request {
             Ok((head, asked)) => {
                 caller.awaits_continue.set(asked.awaits_continue);
                 let call = pin!(call::serve(caller.clone(), head.map(|()| caller.body())));
@@ -58,11 +58,8 @@ pub(super) async fn serve(caller: &Rc<Caller>) {
         if !deliver(caller, &mut writer).await {
             break;
         }
-        if caller.is_uploading() {
-            let _ = Box::pin(timeout(LINGER, caller.uploaded())).await;
-        }
-        if !keep_alive || caller.is_uploading() || !caller.reader.borrow().allows_another() {
-            return Box::pin(linger(caller)).await;
+        if then != Then::GoOn {
+            return Box::pin(close(caller, then)).await;
         }
     }
     caller.take_socket();
@@ -124,22 +121,32 @@ fn watched(
     })
 }
 
-/// The answer's writer, and whether it says that the connection stays open.
-fn reply(caller: &Caller, answer: Answer, mut asked: Asked) -> (Writer<AnswerBody>, bool) {
-    let told_to_go_on = !caller.awaits_continue.replace(false);
-    let mut reader = caller.reader.borrow_mut();
-    let body_will_end = if caller.is_uploading() {
-        reader.allows_another() || (told_to_go_on && answer.status() < StatusCode::BAD_REQUEST)
-    } else {
-        // A body that nobody wanted is no obstacle if all of it is here.
-        while let Ok(Some(_)) = reader.data() {}
-        reader.allows_another()
-    };
-    let worker = &caller.worker;
-    asked.keep_alive &= body_will_end && !worker.is_draining() && !worker.shared.room.is_full();
+/// What becomes of the connection after an answer.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Then {
+    GoOn,
+    Close,
+    /// The upstream has accepted a body that is still on its way.
+    FinishUpload,
+}
+
+fn reply(caller: &Caller, answer: Answer, mut asked: Asked) -> (Writer<AnswerBody>, Then) {
+    caller.awaits_continue.set(false);
+    let (mut reader, worker) = (caller.reader.borrow_mut(), &caller.worker);
+    // An upload that is under way may yet be cut, so no next request is invited to follow it.
+    let uploading = caller.is_uploading();
+    // A body that nobody wanted is no obstacle if all of it is here.
+    while !uploading && let Ok(Some(_)) = reader.data() {}
+    asked.keep_alive &= reader.allows_another()
+        && !(uploading || worker.is_draining() || worker.shared.room.is_full());
+    let accepted = answer.status() < StatusCode::BAD_REQUEST;
     let writer = Writer::answer(answer, asked);
-    let keep_alive = asked.keep_alive && !writer.ends_with_close();
-    (writer, keep_alive)
+    let then = match asked.keep_alive && !writer.ends_with_close() {
+        true => Then::GoOn,
+        false if uploading && accepted => Then::FinishUpload,
+        false => Then::Close,
+    };
+    (writer, then)
 }
 
 /// Whether the whole answer reached the socket.
@@ -182,7 +189,10 @@ fn poll_deliver(
 }
 
 /// Closing with bytes unread would reset the connection, and the caller could lose our answer.
-async fn linger(caller: &Caller) {
+async fn close(caller: &Caller, then: Then) {
+    if then == Then::FinishUpload {
+        let _ = timeout(LINGER, caller.uploaded()).await;
+    }
     let Some((mut socket, _seat)) = caller.take_socket() else { return };
     let discard = async {
         let _ = socket.shutdown().await;

@@ -12,7 +12,10 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::{HeaderMap, Method, Request, Response, Uri, header::HOST};
+use http::{
+    HeaderMap, Method, Request, Response, Uri,
+    header::{CONTENT_LENGTH, HOST},
+};
 use http_body::Body;
 use hyper::body::Incoming;
 use tokio::{
@@ -185,11 +188,16 @@ impl Head<'_> {
     fn for_http2(&self, body: Outgoing) -> Result<Request<Outgoing>, Fault> {
         let mut url = self.origin.clone().into_parts();
         url.path_and_query = self.target.path_and_query().cloned();
+        let length = body.size_hint().exact().filter(|_| self.headers.contains_key(CONTENT_LENGTH));
         let mut request = Request::new(body);
         *request.uri_mut() = Uri::from_parts(url).map_err(|_| Fault::unfit())?;
         *request.method_mut() = self.method.clone();
         *request.headers_mut() = self.headers.clone();
         request.headers_mut().remove(HOST);
+        if let Some(length) = length {
+            // HTTP/1.1 lets a caller repeat it, and HTTP/2 does not.
+            request.headers_mut().insert(CONTENT_LENGTH, length.into());
+        }
         Ok(request)
     }
 }

@@ -19,6 +19,7 @@ async fn a_bad_request_gets_a_4xx_and_reaches_no_upstream() {
         ("POST / HTTP/1.1\r\nTransfer-Encoding: gzip, chunked".to_owned(), 400),
         (format!("GET / HTTP/1.1\r\nX: {long}"), 431),
         (format!("GET / HTTP/1.1{}", "\r\nX: 1".repeat(101)), 431),
+        ("\r\n".repeat(40_000), 431),
         ("GET /a/../b HTTP/1.1".to_owned(), 400),
         ("GET /a/%2e%2E/b HTTP/1.1".to_owned(), 400),
         ("GET / HTTP/1.1\r\nTeimoso-Timeout: 5".to_owned(), 400),

@@ -175,17 +175,29 @@ async fn a_body_that_is_cut_short_is_not_sent() {
 }
 
 #[tokio::test]
-async fn a_connection_goes_on_once_an_upload_has_outlasted_its_answer() {
+async fn an_upload_that_outlasts_its_answer_arrives_and_is_the_last_on_its_connection() {
     let (upstream, url) = listen().await;
     let (_gateway, client) = start(&file(&url, "max_replay_body = 0", "")).await;
     let mut caller = client.raw("POST / HTTP/1.1\r\nContent-Length: 5\r\n\r\nx").await;
     let mut socket = accept(&upstream).await;
     head(&mut socket).await;
     socket.write_all(NO_CONTENT).await.unwrap();
-    assert!(!head(&mut caller).await.contains("connection"));
+    assert!(head(&mut caller).await.contains("connection: close"));
     caller.write_all(format!("\r\n\r\n{LAST}").as_bytes()).await.unwrap();
     assert_eq!(head(&mut socket).await, "x\r\n\r\n");
-    assert!(head(&mut accept(&upstream).await).await.starts_with("get /last"));
+    assert_eq!(rest(&mut caller).await, "");
+}
+
+#[tokio::test]
+async fn a_connection_goes_on_after_a_body_that_was_streamed() {
+    for limit in ["max_replay_body = 0", "replay_memory = 0"] {
+        let (mock, _gateway, client) = rig_with("204", limit, "").await;
+        let post = "POST / HTTP/1.1\r\nContent-Length: 1\r\n\r\nx";
+        let chunked = "POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n1\r\ny\r\n0\r\n\r\n";
+        let answers = rest(&mut client.raw([post, chunked, LAST].concat()).await).await;
+        assert_eq!(answers.matches("204").count(), 3, "{limit}: {answers}");
+        assert_eq!(sent(&mock), ["/ x", "/ y", "/last "]);
+    }
 }
 
 #[tokio::test]

@@ -1,5 +1,9 @@
 //! The test plays an HTTP/2 upstream, frame by frame.
 
+use http::{Request, Response};
+use hyper::{body::Incoming, server::conn::http2::Builder, service::service_fn};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use teimoso_proxy::Gateway;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpListener, TcpStream},
@@ -7,10 +11,14 @@ use tokio::{
 
 use crate::support::*;
 
+const DATA: u8 = 0;
 const HEADERS: u8 = 1;
 const RST_STREAM: u8 = 3;
 const SETTINGS: u8 = 4;
+const PING: u8 = 6;
 const GOAWAY: u8 = 7;
+/// 400, by its index in HPACK's static table.
+const REFUSAL: [u8; 1] = [0x8c];
 const INTERNAL_ERROR: u32 = 2;
 const REFUSED_STREAM: u32 = 7;
 
@@ -29,15 +37,19 @@ impl Peer {
         self.0.write_all(&[&head[..], &stream.to_be_bytes(), payload].concat()).await.unwrap();
     }
 
-    /// Reads up to the next request, and gives its stream.
     async fn request(&mut self) -> u32 {
+        self.next(HEADERS).await
+    }
+
+    /// Reads up to the next frame of this kind, and gives its stream.
+    async fn next(&mut self, kind: u8) -> u32 {
         loop {
             let mut head = [0; 5];
             soon(self.0.read_exact(&mut head)).await.unwrap();
             let stream = self.0.read_u32().await.unwrap();
             let length = u32::from_be_bytes([0, head[0], head[1], head[2]]);
             self.0.read_exact(&mut vec![0; length as usize]).await.unwrap();
-            if head[3] == HEADERS {
+            if head[3] == kind {
                 return stream;
             }
         }
@@ -58,10 +70,14 @@ impl Peer {
     }
 }
 
-async fn prior_knowledge(settings: &str) -> (TcpListener, teimoso_proxy::Gateway, Client) {
+async fn prior_knowledge(settings: &str) -> (TcpListener, Gateway, Client) {
+    prior_knowledge_with("", settings).await
+}
+
+async fn prior_knowledge_with(server: &str, settings: &str) -> (TcpListener, Gateway, Client) {
     let (upstream, url) = listen().await;
     let settings = format!("protocol = 'http2'\n{settings}");
-    let (gateway, client) = start(&file(&url, "threads = 1", &settings)).await;
+    let (gateway, client) = start(&file(&url, &format!("threads = 1\n{server}"), &settings)).await;
     (upstream, gateway, client)
 }
 
@@ -133,4 +149,56 @@ async fn a_connection_at_its_stream_limit_is_joined_by_another() {
     assert_eq!(fast.await.unwrap().summary(), "204 1");
     peer.answer(stream).await;
     assert_eq!(slow.await.unwrap().summary(), "204 1");
+}
+
+#[tokio::test]
+async fn a_refusal_ends_a_stalled_upload_for_the_caller_and_for_the_upstream() {
+    let (upstream, _gateway, client) = prior_knowledge_with("max_replay_body = 0", "").await;
+    let mut caller = client.raw("POST / HTTP/1.1\r\nContent-Length: 2\r\n\r\nx").await;
+    let mut peer = Peer::accept(&upstream, &[]).await;
+    let stream = peer.next(DATA).await;
+    peer.send(HEADERS, 0b100, stream, &REFUSAL).await;
+    // By the echo, the upload has gone back to waiting for the caller.
+    for _ in 0..2 {
+        peer.send(PING, 0, 0, &[0; 8]).await;
+        peer.next(PING).await;
+    }
+    peer.send(DATA, 1, stream, &[]).await;
+    assert!(head(&mut caller).await.starts_with("http/1.1 400"));
+    soon(caller.read_to_end(&mut Vec::new())).await.unwrap();
+    assert_eq!(peer.next(RST_STREAM).await, stream);
+}
+
+#[tokio::test]
+async fn a_caller_who_has_sent_its_body_does_not_wait_for_the_upstream_to_take_it() {
+    let closed_window = [0, 4, 0, 0, 0, 0];
+    for limit in ["max_replay_body = 0", "replay_memory = 0"] {
+        let (upstream, _gateway, client) = prior_knowledge_with(limit, "").await;
+        let get = "GET / HTTP/1.1\r\n\r\n";
+        let post = "POST / HTTP/1.1\r\nContent-Length: 1\r\n\r\nx";
+        let mut caller = client.raw([get, post, get].concat()).await;
+        let mut peer = Peer::accept(&upstream, &closed_window).await;
+        for _ in 0..3 {
+            peer.answer_next().await;
+            assert!(head(&mut caller).await.starts_with("http/1.1 204"), "{limit}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_length_is_sent_once_however_the_caller_wrote_it() {
+    let (upstream, _gateway, client) = prior_knowledge("").await;
+    tokio::spawn(async move {
+        let echo = service_fn(async |request: Request<Incoming>| {
+            let lengths: Vec<_> = request.headers().get_all("content-length").iter().collect();
+            Response::builder().header("seen", format!("{lengths:?}")).body(request.into_body())
+        });
+        let socket = TokioIo::new(accept(&upstream).await);
+        Builder::new(TokioExecutor::new()).serve_connection(socket, echo).await
+    });
+    for length in ["1", "1, 1", "1\r\nContent-Length: 1", "0000000000000000000001"] {
+        let request = format!("POST / HTTP/1.1\r\nContent-Length: {length}\r\n\r\nx");
+        let answer = head(&mut client.raw(request).await).await;
+        assert!(answer.contains(r#"seen: ["1"]"#), "{length}: {answer}");
+    }
 }
