@@ -33,9 +33,15 @@ pub async fn run(sheet: &mut Sheet) {
     };
     let crowd: JoinSet<_> = callers.into_iter().enumerate().map(write).collect();
 
-    let mut most = 0;
+    // Refused callers leave, so the crowd alone may fill the last descriptors too briefly to be seen.
+    let (mut most, mut fillers) = (0, Vec::new());
     settle(async || {
         most = gateway.descriptors();
+        if most < LIMIT {
+            let mut filler = Caller::new(gateway.address);
+            filler.connect().await;
+            fillers.push(filler);
+        }
         most == LIMIT
     })
     .await;
@@ -44,6 +50,7 @@ pub async fn run(sheet: &mut Sheet) {
     sleep(Duration::from_secs(2)).await;
     sheet.at_most("% of a core meanwhile", (gateway.cpu() - before).as_secs_f64() * 50.0, 10.0);
 
+    drop(fillers);
     mock.set_script("pass").unwrap();
     mock.release();
     let released = Instant::now();
