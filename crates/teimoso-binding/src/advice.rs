@@ -9,7 +9,7 @@ use teimoso_core::{Retryable, Verdict};
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Advice {
     pub forbids_retry: bool,
-    /// Works as `Retry-Finished` does, unless the answer asks for longer.
+    /// Works as `Retry-After` does, unless the answer asks for longer.
     pub wait: Option<Duration>,
 }
 

@@ -114,7 +114,7 @@ impl Call {
         self.mailbox.give(attempt, AttemptResult::Returned(stored.unwrap_or_default()));
     }
 
-    /// The function failed. `retry_after` works as HTTP's `Retry-Finished` does.
+    /// The function failed. `retry_after` works as HTTP's `Retry-After` does.
     pub fn raised(&mut self, attempt: u32, meaning: Meaning, retry_after: Option<Duration>) {
         self.mailbox.give(attempt, AttemptResult::Raised(meaning, retry_after));
     }

@@ -41,7 +41,7 @@ pub fn take_logs() -> Vec<Log> {
     LOGS.load().take()
 }
 
-/// Finished a fork, the old queue has the parent's lines, and may be locked by a thread that is gone.
+/// After a fork, the old queue has the parent's lines, and may be locked by a thread that is gone.
 pub fn start_afresh() {
     std::mem::forget(LOGS.swap(Default::default()));
 }

@@ -8,7 +8,7 @@ use teimoso_driver::http::Derived;
 
 use crate::report::Report;
 
-/// What the host must do next. Finished any step but `Finish`, it asks again.
+/// What the host must do next. After any step but `Finish`, it asks again.
 ///
 /// A host that blocks may carry out a `Send` or a `Read` and give its result before it asks again. It
 /// must then keep to that step's `time` itself, and cannot make a call that may be hedged.
