@@ -3,7 +3,7 @@
 use serde_json::json;
 use teimoso_core::Safety;
 
-use crate::profiles::{Headers, at};
+use crate::provider::{Headers, at};
 
 fn is_read(method: &str, target: &str, headers: Headers<'_>, body: &str) -> bool {
     at("api.github.com").request(method, target, headers, body).0.safety == Safety::Idempotent

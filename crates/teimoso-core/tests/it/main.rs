@@ -4,7 +4,9 @@
 mod engine;
 mod fleet;
 mod graphql;
+mod http;
 mod profiles;
+mod provider;
 mod rules;
 mod streams;
 mod support;

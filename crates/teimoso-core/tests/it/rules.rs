@@ -9,7 +9,7 @@ use teimoso_core::{
 };
 
 use crate::{
-    profiles::{EVENTS, Provider, configured, map},
+    provider::{EVENTS, Provider, configured, map},
     support::wall_clock,
 };
 

@@ -10,7 +10,7 @@ use teimoso_core::{
 };
 
 use crate::{
-    profiles::{EVENTS, Headers, Provider, at, configured, map},
+    provider::{EVENTS, Headers, Provider, at, configured, map},
     support::wall_clock,
 };
 

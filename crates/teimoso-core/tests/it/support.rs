@@ -64,6 +64,10 @@ impl Call<'_> {
         self.call.cancel(self.context, now)
     }
 
+    pub fn turn_away(&mut self) {
+        self.call.turn_away();
+    }
+
     pub fn answer_dropped(&mut self) {
         self.call.answer_dropped();
     }

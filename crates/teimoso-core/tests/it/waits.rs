@@ -1,6 +1,6 @@
 //! The spellings in which APIs say when to come back. The wall clock is at 1767225600.
 
-use crate::profiles::{Headers, at, configured};
+use crate::provider::{Headers, at, configured};
 
 fn wait(status: u16, headers: Headers<'_>) -> Option<f64> {
     at("api.example.com")

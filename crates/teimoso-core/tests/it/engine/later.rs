@@ -9,25 +9,25 @@ use teimoso_core::{
 
 use super::{planned::*, scripted::*, *};
 
-const DELIVERY: Role = Role::Delivery(Duration::from_secs(3600));
+pub const DELIVERY: Role = Role::Delivery(Duration::from_secs(3600));
 const TAKEN: Option<StoreReply> = Some(StoreReply::Denied(Denied::new(Duplicate::InFlight)));
 
-fn deferred() -> Plan {
+pub fn deferred() -> Plan {
     let deferral = Deferral { within: ms(DAY), max_queued: 10, notifies: false };
     Plan { deferral: Some(deferral), ..Plan::default() }
 }
 
-fn with_lookup(plan: Plan) -> Plan {
+pub fn with_lookup(plan: Plan) -> Plan {
     Plan { lookup: Some(LookupTiming { absent_after: Some(ms(0)) }), ..plan }
 }
 
-fn entry(role: Role, in_doubt: bool) -> Resumed {
+pub fn entry(role: Role, in_doubt: bool) -> Resumed {
     let doubt = in_doubt.then_some(Doubt { ended_ago: ms(1000), ends_in: ms(0) });
     let target = Some(Target::Primary);
     Resumed { entry: EntryId(9), role, target, doubt, age: ms(1000), attempts: 3, lookups: 2 }
 }
 
-fn task(entry: Resumed) -> Plan {
+pub fn task(entry: Resumed) -> Plan {
     Plan { task: Some(entry), ..deferred() }
 }
 

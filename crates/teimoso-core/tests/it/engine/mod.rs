@@ -7,6 +7,7 @@ mod breaker;
 mod budget;
 mod crowd;
 mod dedup;
+mod endings;
 mod failover;
 mod health;
 mod hedging;
