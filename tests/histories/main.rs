@@ -6,6 +6,7 @@
 //! `benches/histories` does, and `TEIMOSO_SEED=N` shows one history.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod database;
 mod replicas;
 mod resends;
 

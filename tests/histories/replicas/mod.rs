@@ -21,7 +21,7 @@ use teimoso_store::{
 };
 
 use self::{bank::Bank, replica::Replica, shop::Order};
-use super::{LIFETIME, SECOND, only_seed, seeds};
+use super::{LIFETIME, SECOND, database::make_unreliable, only_seed, seeds};
 
 const TICK: Duration = Duration::from_millis(250);
 const ABSENT_AFTER: Duration = Duration::from_secs(4);
@@ -71,13 +71,8 @@ impl World {
             bank.lookup = (rng.u8(..4) > 0).then_some(LookupTiming { absent_after });
             bank
         });
-        let (database, mut luck) = (Simulation::new().unwrap(), rng.fork());
-        let odds = rng.choice([10, 30, 200]).unwrap();
-        database.set_luck(move || match luck.u8(..odds) {
-            0 => Luck::Fails,
-            1 => Luck::ReplyLost,
-            _ => Luck::Works,
-        });
+        let (database, luck) = (Simulation::new().unwrap(), rng.fork());
+        make_unreliable(&database, luck, rng.choice([10, 30, 200]).unwrap());
         let (now, log) = (Time(0), vec![format!("{setup:?}\n{banks:?}")]);
         let tally = BTreeMap::new();
         Self {

@@ -14,6 +14,7 @@ use super::{
     SECOND, World,
     call::{Heard, Request, Running},
 };
+use crate::database::start_process;
 
 pub struct Replica {
     pub number: u32,
@@ -28,8 +29,7 @@ pub struct Replica {
 impl Replica {
     pub fn start(world: &mut World) -> Self {
         let secrets = Secrets::new(["a secret that every replica has"]).unwrap();
-        let start = || world.database.start_process(secrets.clone());
-        let process = std::iter::repeat_with(start).take(1000).find_map(Result::ok).unwrap();
+        let process = start_process(&world.database, &secrets);
         let engine = |(name, index)| {
             let policy = world.policy(index);
             Arc::new(Engine::new(name, policy, world.rng.u64(..)))

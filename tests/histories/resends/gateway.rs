@@ -21,6 +21,7 @@ use teimoso_store::{
 };
 
 use super::upstream::{Api, Charge, Fate, Upstream};
+use crate::database::start_process;
 
 /// What a caller is told.
 #[derive(Clone, Copy, Debug)]
@@ -56,14 +57,10 @@ pub struct Running {
 
 impl Gateway {
     pub fn start(policy: Policy, database: Option<&Simulation>, seed: u64) -> Self {
-        let start = |database: &Simulation| {
-            let tries = std::iter::repeat_with(|| database.start_process(Secrets::default()));
-            tries.take(1000).find_map(Result::ok).unwrap()
-        };
         Self {
             engine: Engine::new("bank", policy, seed),
             database: database.cloned(),
-            process: database.map(start),
+            process: database.map(|database| start_process(database, &Secrets::default())),
             calls: Vec::new(),
             last_number: 0,
         }

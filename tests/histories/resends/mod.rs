@@ -12,14 +12,14 @@ use std::{collections::BTreeMap, fmt, time::Duration};
 use fastrand::Rng;
 use teimoso::{BreakerMode, Keys, Outcome, Settings};
 use teimoso_core::{Time, policy::Policy};
-use teimoso_store::simulation::{Luck, Simulation};
+use teimoso_store::simulation::Simulation;
 
 use self::{
     gateway::Gateway,
     shop::Order,
     upstream::{Api, Upstream},
 };
-use super::{HOUR, LIFETIME, SECOND, only_seed, seeds};
+use super::{HOUR, LIFETIME, SECOND, database::make_unreliable, only_seed, seeds};
 
 struct History<'a> {
     rng: Rng,
@@ -81,12 +81,7 @@ impl<'a> History<'a> {
     fn play(&mut self, database: Option<&Simulation>) {
         if let Some(database) = database {
             database.clear().unwrap();
-            let (mut luck, odds) = (self.rng.fork(), self.rng.choice([8, 24, 200]).unwrap());
-            database.set_luck(move || match luck.u8(..odds) {
-                0 => Luck::Fails,
-                1 => Luck::ReplyLost,
-                _ => Luck::Works,
-            });
+            make_unreliable(database, self.rng.fork(), self.rng.choice([8, 24, 200]).unwrap());
         }
         let mut gateway = Gateway::start(self.policy(), database, self.rng.u64(..));
         for _ in 0..60 {
