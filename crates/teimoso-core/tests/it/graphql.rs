@@ -66,6 +66,13 @@ fn a_request_that_servers_could_read_in_two_ways_is_a_write() {
     assert!(!is_read("POST", "/graphql?operationName=B", &[], query));
     assert!(!is_read("POST", "/graphql?query=mutation%7Bpay%7D", &[], query));
     assert!(!is_read("POST", "/graphql", &[("content-encoding", "gzip")], query));
+    assert!(!is_read("POST", "/graphql", &[("content-type", "text/plain")], "query=%7Ba%7D"));
+    for twice in [
+        "query=%7Ba%7D&query=mutation%7Bpay%7D",
+        "query=query+A%7Ba%7D&operationName=A&operationName=B",
+    ] {
+        assert!(!is_read("GET", &format!("/graphql?{twice}"), &[], ""), "{twice}");
+    }
 }
 
 #[test]

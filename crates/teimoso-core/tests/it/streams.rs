@@ -6,7 +6,7 @@ use flate2::{Compression, write::GzEncoder};
 use http::StatusCode;
 use teimoso_core::{
     Class,
-    http::{Answer, Hold},
+    http::{Answer, EventWatch, Hold},
 };
 
 use crate::{
@@ -87,6 +87,7 @@ fn a_rule_on_a_successs_body_waits_for_all_of_it_or_for_the_first_of_its_lines()
     assert_eq!(held(&slack, &[], body), None);
     assert_eq!(held(&slack, &[("content-type", "application/x-ndjson")], b"{}\n{}\n"), Some(3));
     assert!(!hold(&slack, "POST", 200, &[]).unwrap().retries_cut());
+    assert!(hold(&slack, "GET", 200, &[]).unwrap().retries_cut());
 }
 
 #[test]
@@ -99,4 +100,21 @@ fn holding_ends_before_the_attempt_would_time_out_or_count_as_slow() {
     assert_eq!(millis("", 600), 10_000);
     assert_eq!(millis("", 2), 1800);
     assert_eq!(millis("breaker.slow_call = '4s'", 600), 2700);
+}
+
+#[test]
+fn an_error_event_is_seen_after_the_stream_has_passed_even_without_its_last_line_end() {
+    let watch = |host, headers| {
+        let (api, status, headers) = (at(host), StatusCode::OK, &map(headers));
+        let request = api.request("GET", "/", &[], "").0;
+        EventWatch::of(Answer { status, headers, body: b"", wall_clock }, &request, &api.0)
+    };
+    assert!(watch("api.anthropic.com", &[]).is_none() && watch("slack.com", &[EVENTS]).is_none());
+    let mut watch = watch("api.anthropic.com", &[EVENTS]).unwrap();
+    let pieces = [START, TOKEN, OVERLOADED, OVERLOADED.trim_end()];
+    assert_eq!(
+        pieces.map(|it| watch.push(it.as_bytes())),
+        [None, None, Some(Class::Failure), None]
+    );
+    assert_eq!(watch.finish(), Some(Class::Failure));
 }

@@ -267,6 +267,8 @@ fn closure_sets_the_class_and_the_retry_and_can_only_add_doubt() {
         (200, Throttled, Retryable::Yes, Effect::MaybeApplied),
         (400, Throttled, Retryable::Yes, Effect::TurnedAway),
         (401, Throttled, Retryable::Yes, Effect::TurnedAway),
+        (402, Throttled, Retryable::Yes, Effect::TurnedAway),
+        (402, Permanent, Retryable::No, Effect::Settled),
         (400, Failure, Retryable::Yes, Effect::MaybeApplied),
         (429, Failure, Retryable::Yes, Effect::MaybeApplied),
     ] {
@@ -367,5 +369,19 @@ fn stored_failure_promises_nothing_and_a_status_in_settled_by_is_final() {
         ("idempotency.settled_by = [409]".to_owned(), 409, Effect::Settled),
     ] {
         assert_eq!(answer(&policy(&settings), true, status, &[]).effect, effect, "{settings}");
+    }
+}
+
+#[test]
+fn closure_overrules_a_rules_doubt_about_a_success_but_not_an_inner_layers() {
+    let policy = policy("rules = [{ when.status = 200, means = 'transient' }]");
+    for (said, effect) in [
+        (&[][..], Effect::Settled),
+        (&[("teimoso-outcome", "unknown")], Effect::ReportedUnknown),
+        (&[("teimoso-source", "fallback")], Effect::TurnedAway),
+    ] {
+        let doubted = answer(&policy, false, 200, said);
+        let got = overrule(doubted, Class::Success, with(&headers(said)), &policy);
+        assert_eq!((got.effect, got.cause), (effect, doubted.cause), "{said:?}");
     }
 }

@@ -71,3 +71,11 @@ fn requests_with_one_meaning_are_the_same_write_however_they_were_encoded() {
     assert!(!meaning(1, FIRST).is_same(&meaning(2, OTHER_BODY)));
     assert!(!meaning(1, FIRST).is_same(&meaning(1, OTHER_CALLER)));
 }
+
+#[test]
+fn write_that_is_refused_for_a_doubt_is_told_which_entry_to_check() {
+    let holder = Holder { id: EntryId(7), fingerprint: FIRST, state: HolderState::Unknown };
+    let result =
+        rule(Claimant { fingerprint: &FIRST, resumes: false, defers: false }, Some(holder));
+    assert!(matches!(result, ClaimResult::Deny(denied) if denied.entry == Some(EntryId(7))));
+}

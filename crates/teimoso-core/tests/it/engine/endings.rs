@@ -116,17 +116,20 @@ fn a_write_that_is_cancelled_while_it_waits_for_its_key_is_unknown() {
     for (safety, outcome) in [(Keyed, Some(Outcome::Unknown)), (Idempotent, None)] {
         let mut call = rig.engine.begin(at(0), rig.journalled(safety, true, None));
         assert!(matches!(call.next(at(0)), Step::Store(StoreRequest::Claim)));
-        assert_eq!(call.cancel(at(0)).outcome, outcome);
+        assert_eq!((call.cancel(at(0)).outcome, &*rig.news()), (outcome, "; "));
     }
 }
 
 #[test]
 fn a_write_that_is_cancelled_on_its_way_into_the_queue_is_unknown() {
-    let rig = Rig::new("");
-    rig.engine.set_breaker_mode(at(0), teimoso_core::BreakerMode::ForcedOpen);
+    let rig = Rig::new(ONE_ATTEMPT);
     let mut call = rig.engine.begin(at(0), rig.journalled(Write, true, Some(deferred())));
-    assert!(matches!(call.next(at(0)), Step::Store(StoreRequest::Claim)));
-    call.stored(at(0), StoreReply::Done);
+    for reply in [StoreReply::Done, StoreReply::Record(Default::default())] {
+        assert!(matches!(call.next(at(0)), Step::Store(_)));
+        call.stored(at(0), reply);
+    }
+    let Step::Send(attempt) = call.next(at(0)) else { panic!("not sent") };
+    call.record(at(0), attempt, rig.verdict("refused", false));
     assert!(matches!(call.next(at(0)), Step::Store(StoreRequest::Queue { .. })));
     assert_eq!(call.cancel(at(0)).outcome, Some(Outcome::Unknown));
 }

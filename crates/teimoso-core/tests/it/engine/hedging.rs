@@ -97,3 +97,14 @@ fn no_hedge_goes_while_the_window_is_full() {
     };
     assert_eq!((sent(now), sent(now + 2000)), (1, 2));
 }
+
+#[test]
+fn an_attempt_that_hangs_beside_its_hedge_is_cut_at_its_own_deadline() {
+    let rig = Rig::new("timeout.attempt = '1s'\nretry.max_attempts = 2");
+    let upstream = |_, it: &Attempt| ("200", if it.is_hedge { 950 } else { 5000 });
+    assert_eq!(rig.follow(0, (READ, &hedged(FIXED)), upstream).summary.elapsed, ms(1050));
+    assert_eq!(
+        rig.engine.status(at(1050)).counts.attempts[0][teimoso_core::Class::Failure as usize],
+        1
+    );
+}

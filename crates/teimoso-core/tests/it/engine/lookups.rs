@@ -161,3 +161,32 @@ fn absence_is_not_relied_on_unless_the_journal_confirms_the_entry() {
         );
     }
 }
+
+#[test]
+fn lookups_are_numbered_apart_from_attempts() {
+    let upstream = |at, it: &Attempt| {
+        (
+            if it.is_lookup {
+                "absent"
+            } else if at == 0 {
+                "reset"
+            } else {
+                "200"
+            },
+            1,
+        )
+    };
+    let call = Rig::new("").follow(0, (WRITE, &looked_up(Some(0))), upstream);
+    assert_eq!(call.sent.iter().map(|it| it.1.number).collect::<Vec<_>>(), [1, 1, 2]);
+}
+
+#[test]
+fn a_write_whose_lookup_cannot_start_stays_unknown_and_is_not_sent_again() {
+    let (rig, plan) = (Rig::new(""), Some(Box::new(looked_up(Some(0)))));
+    let mut call = rig.engine.begin(at(0), Intent { plan, ..WRITE.into() });
+    let Step::Send(write) = call.next(at(0)) else { panic!("not sent") };
+    call.record(at(0), write, rig.verdict("reset", false));
+    let Step::Send(lookup) = call.next(at(0)) else { panic!("not looked up") };
+    call.withdraw(at(0), lookup, Stop::Overloaded);
+    assert!(matches!(call.next(at(0)), Step::Finish(it) if it.outcome == Some(Outcome::Unknown)));
+}

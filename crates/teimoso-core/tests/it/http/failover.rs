@@ -82,3 +82,28 @@ fn an_upstreams_own_headers_replace_the_callers_and_are_never_traced() {
         assert_eq!(headers, map(expected));
     }
 }
+
+#[test]
+fn a_list_has_up_to_eight_other_upstreams_once_each() {
+    let check = |list: &str| {
+        let list: Vec<_> = list.split(' ').map(Failover::to).collect();
+        Failover::check_list(&list, "api", "api a b c d e f g h i".split(' '))
+    };
+    assert_eq!(check("a b c d e f g h"), Ok(()));
+    for (list, cause) in [
+        ("a b c d e f g h i", "too long"),
+        ("api", "to itself"),
+        ("a b a", "twice"),
+        ("z", "name one of a, b"),
+    ] {
+        assert!(check(list).unwrap_err().contains(cause), "{list}");
+    }
+}
+
+#[test]
+fn an_entry_may_be_a_table_whose_overrides_each_set_one_field() {
+    let parse = |rest: &str| toml::from_str::<Failover>(&format!("upstream = 'west'\n{rest}"));
+    let entry = parse("pass_credentials = true\njson = { '/model' = 'new' }").unwrap();
+    assert!(entry.pass_credentials && entry.adapt_body(&["{}"]).is_some());
+    assert!(parse("json = { '/items/*' = 1 }").is_err() && !parse("").unwrap().pass_credentials);
+}

@@ -2,7 +2,7 @@
 
 use teimoso_core::{
     Outcome,
-    http::outcome_without_upstream,
+    http::{has_parent_segment, outcome_without_upstream},
     policy::{Idempotence, Idempotent as Route},
 };
 
@@ -64,4 +64,10 @@ fn a_call_begins_with_what_its_request_asked_for() {
     assert_eq!((intent.safety, intent.timeout), (Keyed, Some(Duration::from_secs(2))));
     assert_eq!((intent.identity, intent.low_priority), (7, true));
     assert!(Arc::ptr_eq(&intent.policy.unwrap(), &route));
+}
+
+#[test]
+fn a_parent_segment_is_seen_in_any_spelling() {
+    let paths = ["/a/../b", "/a/%2e%2E", "/a\\..;x/b", "/a/..b/c.."];
+    assert_eq!(paths.map(has_parent_segment), [true, true, true, false]);
 }
