@@ -8,11 +8,11 @@
 FROM rust:1.95-trixie AS build
 WORKDIR /source
 COPY . .
-RUN cargo build --release --locked --package teimoso-cli && mkdir /state
+RUN scripts/build && mkdir /state
 
 # It has the C library and the usual root certificates, and no shell.
 FROM gcr.io/distroless/cc-debian13:nonroot
-COPY --from=build /source/target/release/teimoso /usr/local/bin/teimoso
+COPY --from=build /source/target/optimized/teimoso /usr/local/bin/teimoso
 COPY --from=build --chown=65532:65532 /state /var/lib/teimoso
 USER 65532:65532
 EXPOSE 8787 8788

@@ -5,7 +5,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::servers::{PROXY_CORE, Rig, Server, free_port, get};
+use crate::{
+    binary::binary,
+    servers::{PROXY_CORE, Rig, Server, free_port, get},
+};
 
 pub fn run(rig: &Rig, rounds: usize) {
     for upstreams in [2000, 4000] {
@@ -33,7 +36,7 @@ fn measure(rig: &Rig, upstreams: usize) -> [Duration; 3] {
     let is_served = |path| get(port, path).starts_with("HTTP/1.0 200");
 
     let began = Instant::now();
-    let command = [env!("CARGO_BIN_EXE_teimoso"), "proxy", "--config", file.to_str().unwrap()];
+    let command = [&*binary(), "proxy", "--config", file.to_str().unwrap()];
     let server = Server::start(PROXY_CORE, &command, port);
     assert!(is_served("/old"));
     let start = began.elapsed();

@@ -2,6 +2,8 @@
 //! load and the upstream share another core, so the figure is the proxy's own CPU time.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+#[path = "../support/binary.rs"]
+mod binary;
 mod load;
 mod loading;
 mod servers;

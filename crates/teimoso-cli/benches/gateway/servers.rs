@@ -12,7 +12,7 @@ use std::{
 
 use tempfile::TempDir;
 
-use crate::Case;
+use crate::{Case, binary::binary};
 
 pub const PROXY_CORE: &str = "0";
 const LOAD_CORE: &str = "1";
@@ -215,7 +215,7 @@ impl Rig {
              [upstreams.api]\nurl = '{scheme}://{host}:{upstream}'\nprefix = '/'\n{settings}"
         );
         let file = self.write("teimoso.toml", &config);
-        let command = [env!("CARGO_BIN_EXE_teimoso"), "proxy", "--config", file.to_str().unwrap()];
+        let command = [&*binary(), "proxy", "--config", file.to_str().unwrap()];
         let server = Server::start(PROXY_CORE, &command, port);
         let began = Instant::now();
         while case == Case::Refusal && !get(port, "/item").contains("teimoso-attempts: 0") {

@@ -2,7 +2,6 @@
 //!
 //! `benches/stores` fails if a target is missed. Name any of the `PARTS` to run only those. With
 //! `--small` they do a hundredth of the kills and entries, which only shows that they work.
-//! `TEIMOSO_BINARY` names a binary to measure in place of the one that cargo has built.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod crashes;

@@ -1,8 +1,9 @@
 //! A gateway process, and plain connections to it.
 
+#[path = "../support/binary.rs"]
+mod binary;
+
 use std::{
-    env,
-    ffi::OsString,
     fs,
     io::{self, BufRead, BufReader, Read, Write},
     net::TcpStream,
@@ -15,9 +16,7 @@ use serde_json::Value;
 use teimoso_mock::Mock;
 use tempfile::TempDir;
 
-fn binary() -> OsString {
-    env::var_os("TEIMOSO_BINARY").unwrap_or_else(|| env!("CARGO_BIN_EXE_teimoso").into())
-}
+pub use self::binary::binary;
 
 /// A gateway's file and its journal. They are under `target`, as /tmp may be memory.
 pub struct Site {

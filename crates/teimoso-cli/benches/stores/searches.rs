@@ -86,7 +86,7 @@ impl Filled {
     }
 
     fn list(&self, args: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_teimoso"));
+        let mut command = Command::new(crate::rig::binary());
         command.args(["journal", "list", "--journal", &self.place]).args(args);
         command
     }

@@ -1,8 +1,6 @@
 //! The gateway under test, seen from outside.
 
 use std::{
-    env,
-    ffi::OsString,
     fs,
     io::{BufRead, BufReader},
     net::SocketAddr,
@@ -18,6 +16,7 @@ use tempfile::NamedTempFile;
 
 use crate::{
     PATIENCE,
+    binary::binary,
     caller::{Caller, get},
     settle,
     sheet::Sheet,
@@ -36,10 +35,6 @@ pub struct Log {
     /// Lines that are no event, as a panic's are.
     stray: u64,
     pub unknown_outcomes: u64,
-}
-
-pub fn binary() -> OsString {
-    env::var_os("TEIMOSO_BINARY").unwrap_or_else(|| env!("CARGO_BIN_EXE_teimoso").into())
 }
 
 /// The table of an upstream that is served at `/name`.

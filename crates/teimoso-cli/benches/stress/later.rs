@@ -18,8 +18,9 @@ use tempfile::TempDir;
 use tokio::{task::JoinSet, time::sleep};
 
 use crate::{
+    binary::binary,
     caller::{Caller, get, post_text},
-    gateway::{Gateway, binary, upstream},
+    gateway::{Gateway, upstream},
     settle,
     sheet::Sheet,
     soak::{CALLERS, SETTINGS, faulty},

@@ -1,8 +1,9 @@
 //! Tries to break the gateway. It runs as a process, whose memory and descriptors are read from
 //! `/proc`, and whatever happens to a request is counted at the mock.
-//! `TEIMOSO_BINARY` names a binary to run in place of the one that cargo has built.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+#[path = "../support/binary.rs"]
+mod binary;
 mod bodies;
 mod caller;
 mod descriptors;

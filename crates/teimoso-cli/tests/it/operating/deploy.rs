@@ -192,3 +192,9 @@ fn the_sidecars_pass_their_probes_and_share_their_keys() {
     }
     assert_eq!(mock.counts().requests, 1);
 }
+
+/// The optimised build itself takes too long for a test, so `scripts/check-install` makes it.
+#[test]
+fn the_workload_that_the_optimised_build_learns_from_gets_the_answers_that_it_expects() {
+    run(Command::new(root().join("scripts/workload")).args([env!("CARGO_BIN_EXE_teimoso"), "200"]));
+}
