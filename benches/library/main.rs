@@ -135,7 +135,11 @@ fn contenders() -> [(&'static str, Contender); 6] {
 /// Nanoseconds a call, as the slowest thread saw it.
 fn round(contender: &Contender, threads: usize) -> f64 {
     let ready = Barrier::new(threads);
-    let time = || {
+    // Left to itself, the scheduler often runs both threads on one core, where they cannot contend.
+    let cores = core_affinity::get_core_ids().unwrap();
+    assert!(cores.len() >= threads, "the benchmark needs two cores");
+    let time = |core| {
+        assert!(core_affinity::set_for_current(core), "a thread could not be kept on one core");
         let runtime = runtime();
         ready.wait();
         let start = Instant::now();
@@ -143,7 +147,8 @@ fn round(contender: &Contender, threads: usize) -> f64 {
         start.elapsed().as_nanos() as f64 / CALLS as f64
     };
     thread::scope(|scope| {
-        let threads: Vec<_> = (0..threads).map(|_| scope.spawn(time)).collect();
+        let threads: Vec<_> =
+            cores[..threads].iter().map(|&core| scope.spawn(move || time(core))).collect();
         threads.into_iter().map(|thread| thread.join().unwrap()).fold(0.0, f64::max)
     })
 }
