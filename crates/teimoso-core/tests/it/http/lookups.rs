@@ -47,10 +47,13 @@ fn a_lookup_asks_with_the_writes_own_value_or_not_at_all() {
 #[test]
 fn only_a_fresh_answer_that_meets_exactly_one_condition_is_proof() {
     let found = r#"{"id": 1}"#;
+    let empty = "absent = { status = 200, json = '/data', is = [] }\nabsent_after = '1s'";
     for (absent, status, headers, body, effect) in [
         (ABSENT, 200, &[][..], found, FoundApplied),
         ("", 200, &[("age", "0")], found, FoundApplied),
         (ABSENT, 404, &[], "", FoundAbsent),
+        (empty, 200, &[], r#"{"data": [ ]}"#, FoundAbsent),
+        (empty, 200, &[], r#"{"data": [0]}"#, TurnedAway),
         ("", 404, &[], "", TurnedAway),
         (ABSENT, 200, &[], "{}", TurnedAway),
         (ABSENT, 503, &[], "", TurnedAway),

@@ -94,7 +94,8 @@ fn the_preferences_that_we_honour_are_not_passed_on() {
     for (prefer, may_be_queued, left, seconds) in [
         ("respond-async", true, "nothing", None),
         ("Wait = \"5\"; x, return=minimal,, RESPOND-ASYNC", true, "return=minimal", Some(5)),
-        (r#"a="x,\",respond-async", b"#, false, r#"a="x,\",respond-async", b"#, None),
+        (r#"a="x", respond-async"#, true, r#"a="x""#, None),
+        (r#"a="\",respond-async,""#, false, r#"a="\",respond-async,""#, None),
         (r#"a="x\\", respond-async"#, true, r#"a="x\\""#, None),
         (r#"a=\"x,y", respond-async"#, true, r#"a=\"x,y""#, None),
         ("wait=5", false, "wait=5", None),
