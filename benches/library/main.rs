@@ -135,7 +135,7 @@ fn contenders() -> [(&'static str, Contender); 6] {
 /// Nanoseconds a call, as the slowest thread saw it.
 fn round(contender: &Contender, threads: usize) -> f64 {
     let ready = Barrier::new(threads);
-    // Left to itself, the scheduler often runs both threads on one core, where they cannot contend.
+    // Left to itself, the scheduler may run both threads on one core, where they cannot contend.
     let cores = core_affinity::get_core_ids().unwrap();
     assert!(cores.len() >= threads, "the benchmark needs two cores");
     let time = |core| {

@@ -26,7 +26,7 @@ pub fn configured(settings: &str, host: &str) -> Provider {
     Provider(Arc::new(Policy::new(&settings, Some(host)).unwrap()))
 }
 
-pub fn map(headers: Headers<'_>) -> HeaderMap {
+pub fn map(headers: &[(&str, &str)]) -> HeaderMap {
     headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect()
 }
 

@@ -1,15 +1,10 @@
 //! When a slow read gets a second attempt.
 
-use teimoso_core::{Hedging, Plan, Target, policy::HedgeAfter};
+use teimoso_core::{Plan, Target, policy::HedgeAfter};
 
 use super::{crowd::every, planned::*, *};
 
 const READ: Safety = Safety::Idempotent;
-const FIXED: HedgeAfter = HedgeAfter::Fixed(Duration::from_millis(100));
-
-fn hedged(after: HedgeAfter) -> Plan {
-    Plan { hedging: Some(Arc::new(Hedging::new(after))), ..Plan::default() }
-}
 
 /// The first attempt succeeds after a second, and a hedge gives this.
 fn slow_first(hedge: (&'static str, u64)) -> impl FnMut(u64, &Attempt) -> (&'static str, u64) {

@@ -1,35 +1,15 @@
 //! Queueing a write, and taking up an entry that an earlier call left.
 
 use teimoso_core::{
-    Deferral, Doubt, Duplicate, KeyRecord, LookupTiming, Outcome, Pin, Plan, Resumed, Role,
+    Duplicate, KeyRecord, LookupTiming, Outcome, Pin, Plan, Resumed, Role,
     Safety::{Keyed, Write},
     Target,
-    journal::{Denied, Ending, EntryId, NextAction, StoreReply, StoreRequest},
+    journal::{Denied, Ending, NextAction, StoreReply, StoreRequest},
 };
 
 use super::{planned::*, scripted::*, *};
 
-pub const DELIVERY: Role = Role::Delivery(Duration::from_secs(3600));
 const TAKEN: Option<StoreReply> = Some(StoreReply::Denied(Denied::new(Duplicate::InFlight)));
-
-pub fn deferred() -> Plan {
-    let deferral = Deferral { within: ms(DAY), max_queued: 10, notifies: false };
-    Plan { deferral: Some(deferral), ..Plan::default() }
-}
-
-pub fn with_lookup(plan: Plan) -> Plan {
-    Plan { lookup: Some(LookupTiming { absent_after: Some(ms(0)) }), ..plan }
-}
-
-pub fn entry(role: Role, in_doubt: bool) -> Resumed {
-    let doubt = in_doubt.then_some(Doubt { ended_ago: ms(1000), ends_in: ms(0) });
-    let target = Some(Target::Primary);
-    Resumed { entry: EntryId(9), role, target, doubt, age: ms(1000), attempts: 3, lookups: 2 }
-}
-
-pub fn task(entry: Resumed) -> Plan {
-    Plan { task: Some(entry), ..deferred() }
-}
 
 fn run(safety: Safety, plan: Plan, script: &str, replies: &[Reply]) -> Played {
     let rig = Rig::new(ONE_ATTEMPT);

@@ -164,19 +164,7 @@ fn absence_is_not_relied_on_unless_the_journal_confirms_the_entry() {
 
 #[test]
 fn lookups_are_numbered_apart_from_attempts() {
-    let upstream = |at, it: &Attempt| {
-        (
-            if it.is_lookup {
-                "absent"
-            } else if at == 0 {
-                "reset"
-            } else {
-                "200"
-            },
-            1,
-        )
-    };
-    let call = Rig::new("").follow(0, (WRITE, &looked_up(Some(0))), upstream);
+    let call = Rig::new("").follow(0, (WRITE, &looked_up(Some(0))), lost_then(("absent", 1)));
     assert_eq!(call.sent.iter().map(|it| it.1.number).collect::<Vec<_>>(), [1, 1, 2]);
 }
 

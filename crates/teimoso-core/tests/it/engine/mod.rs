@@ -6,6 +6,7 @@ mod background;
 mod breaker;
 mod budget;
 mod crowd;
+mod cut_short;
 mod dedup;
 mod endings;
 mod failover;
@@ -34,7 +35,7 @@ use std::{
     time::Duration,
 };
 
-use http::{HeaderMap, HeaderName};
+use http::HeaderMap;
 use teimoso_core::{
     Attempt, BreakerState, Engine, EventKind, Fault, Intent, Safety, Step, Stop, Summary, Time,
     Verdict,
@@ -42,7 +43,10 @@ use teimoso_core::{
     policy::{Policy, Settings},
 };
 
-use crate::support::{Begin, Call, wall_clock};
+use crate::{
+    provider::map as headers,
+    support::{Begin, Call, wall_clock},
+};
 
 fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
@@ -55,13 +59,6 @@ fn at(millis: u64) -> Time {
 
 fn policy(toml: &str) -> Policy {
     Policy::new(&toml::from_str::<Settings>(toml).unwrap(), None).unwrap()
-}
-
-fn headers(pairs: &[(&str, &str)]) -> HeaderMap {
-    pairs
-        .iter()
-        .map(|(name, value)| (name.parse::<HeaderName>().unwrap(), value.parse().unwrap()))
-        .collect()
 }
 
 fn answer(policy: &Policy, keyed: bool, status: u16, pairs: &[(&str, &str)]) -> Verdict {

@@ -1,8 +1,14 @@
-//! One call with a plan, alone, against upstreams that a closure plays.
+//! Plans, and one call with a plan, alone, against upstreams that a closure plays.
 
-use teimoso_core::{Effect, Plan, Standby, Target};
+use teimoso_core::{
+    Deferral, Doubt, Effect, Hedging, LookupTiming, Plan, Resumed, Role, Standby, Target,
+    journal::EntryId, policy::HedgeAfter,
+};
 
-use super::*;
+use super::{scripted::DAY, *};
+
+pub const DELIVERY: Role = Role::Delivery(Duration::from_secs(3600));
+pub const FIXED: HedgeAfter = HedgeAfter::Fixed(Duration::from_millis(100));
 
 #[derive(Debug)]
 pub struct Planned {
@@ -25,6 +31,29 @@ pub fn standby(name: &str, toml: &str, safety: Safety) -> Standby {
 
 pub fn moving(standbys: &[&Standby]) -> Plan {
     Plan { standbys: standbys.iter().copied().cloned().collect(), moves: true, ..Plan::default() }
+}
+
+pub fn deferred() -> Plan {
+    let deferral = Deferral { within: ms(DAY), max_queued: 10, notifies: false };
+    Plan { deferral: Some(deferral), ..Plan::default() }
+}
+
+pub fn with_lookup(plan: Plan) -> Plan {
+    Plan { lookup: Some(LookupTiming { absent_after: Some(ms(0)) }), ..plan }
+}
+
+pub fn entry(role: Role, in_doubt: bool) -> Resumed {
+    let doubt = in_doubt.then_some(Doubt { ended_ago: ms(1000), ends_in: ms(0) });
+    let target = Some(Target::Primary);
+    Resumed { entry: EntryId(9), role, target, doubt, age: ms(1000), attempts: 3, lookups: 2 }
+}
+
+pub fn task(entry: Resumed) -> Plan {
+    Plan { task: Some(entry), ..deferred() }
+}
+
+pub fn hedged(after: HedgeAfter) -> Plan {
+    Plan { hedging: Some(Arc::new(Hedging::new(after))), ..Plan::default() }
 }
 
 impl Rig {

@@ -1,6 +1,6 @@
 //! Which requests the journal sees, and which of them count as the same write.
 
-use teimoso_core::{Deferral, Draft, EntryPlan, Key, Labels, Meaning, Target, http::Identities};
+use teimoso_core::{Draft, EntryPlan, Key, Labels, Meaning, Target, http::Identities};
 
 use super::*;
 
@@ -81,8 +81,7 @@ fn only_a_deduplicated_request_with_a_key_is_put_in_canonical_form() {
 
 #[test]
 fn a_write_is_always_journalled_and_a_put_only_to_deduplicate_it() {
-    let deferral = Some(Deferral { within: Duration::MAX, max_queued: 1, notifies: false });
-    let queued = EntryPlan { deferral, ..EntryPlan::default() };
+    let queued = EntryPlan { deferral: Some(DEFERRAL), ..EntryPlan::default() };
     let moving = EntryPlan { is_repeatable: true, ..EntryPlan::default() };
     // Whether it is journalled, the hours for which its key is honoured, and whether that is scoped.
     for (safety, key, settings, plan, expected) in [

@@ -12,6 +12,7 @@ use std::{sync::Arc, time::Duration};
 
 use http::{HeaderMap, Method, StatusCode};
 use teimoso_core::{
+    Deferral,
     Safety::{Idempotent, Keyed, Write},
     http::{Prepared, prepare},
     policy::Policy,
@@ -19,6 +20,7 @@ use teimoso_core::{
 
 use crate::provider::{Headers, configured, map};
 
+const DEFERRAL: Deferral = Deferral { within: Duration::MAX, max_queued: 1, notifies: false };
 const KEY: (&str, &str) = ("idempotency-key", "order-42");
 const DEDUP: &str = "idempotency.dedup = '1h'";
 

@@ -1,14 +1,13 @@
 //! Which requests may fail over, be hedged, be looked up or be queued.
 
 use teimoso_core::{
-    Deferral, Engine, Hedging, LookupTiming, Plan, Standby,
+    Engine, Hedging, LookupTiming, Plan, Standby,
     http::{LARGEST_STORED_BODY, Offer, OfferSettings, OfferTable},
     policy::{Failover, HedgeAfter},
 };
 
 use super::*;
 
-const DEFERRAL: Deferral = Deferral { within: Duration::MAX, max_queued: 1, notifies: false };
 const LOOKUP: LookupTiming = LookupTiming { absent_after: None };
 const IDEMPOTENT: (&str, &str) = ("teimoso-idempotent", "true");
 
